@@ -1,0 +1,79 @@
+"""The feedback that every adapter shares. An adapter adds only its host's calls, and how to write its state."""
+
+import copy
+from abc import abstractmethod
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+
+from ar_sdk.boxes import Box, as_box
+from ar_sdk.frames import ColorOrder, as_frame
+from ar_sdk.refiner import Refiner
+from ar_sdk.trackers.base import Tracked, Tracking
+
+Feedback = bool | Literal["force"]
+SURE = 0.6
+"""A refined box is fed back only from this score up."""
+
+
+class Adapter(Tracking):
+    """Stands in for `host`: any attribute that is not the adapter's own is read from the host, and set on it."""
+
+    host: Any = None
+    refiner: Refiner | None = None
+    feedback: Feedback = True
+    color_order: ColorOrder = "rgb"
+    last = Tracked(None, None, None)
+    """The latest frame's boxes, as floats, and the refiner's verdict."""
+
+    def __init__(self, host: Any, refiner: Refiner | None, feedback: Feedback = True) -> None:
+        # The copy shares the weights, so that one refiner can be given to several wrappers.
+        self.host, self.refiner, self.feedback = host, copy.copy(refiner), feedback
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # or pickle and copy would take the host's methods for ours
+            raise AttributeError(name)
+        return getattr(self.host, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (super().__setattr__ if hasattr(type(self), name) else self.host.__setattr__)(name, value)
+
+    @abstractmethod
+    def _write(self, image: Any, box: Box) -> None:
+        """Make `box` the centre and size of the host's next search, within the host's limits."""
+
+    def _begin(self, image: Any, box: Any) -> Box:
+        frame = as_frame(image, self.color_order)
+        box = as_box(box, frame.size)
+        if self.refiner:
+            self.refiner.initialize(frame, box)
+        self.last = Tracked(box, box, None)
+        return box
+
+    def _refine(self, image: Any, reported: Any, lost: bool) -> Box | None:
+        """The box to report, or None where the host's own answer should stand."""
+        frame = as_frame(image, self.color_order)
+        try:
+            coarse = as_box(reported, frame.size)
+        except ValueError:  # each host has its own way to say that it has no box
+            self.last = Tracked(None, None, None)
+            return None
+        if self.refiner is None:
+            self.last = Tracked(coarse, coarse, None)
+            return None
+        verdict = self.refiner.judge(frame, coarse)
+        self.last = Tracked(verdict.box, coarse, verdict)
+        if self.feedback and not lost and verdict.present and verdict.score >= SURE and min(verdict.box[2:]) >= 1:
+            self._write(image, verdict.box)
+        return verdict.box
+
+    def _pixels(self, frame: Any) -> np.ndarray:
+        """An RGB frame of any kind as the three-channel array that the host takes."""
+        pixels = as_frame(frame).rgb()
+        return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if self.color_order == "bgr" else pixels
+
+
+def three_channels(image: Any) -> Any:
+    """Hosts fail on grey and transparent frames, or track them badly."""
+    return as_frame(image).rgb() if isinstance(image, np.ndarray) and image.shape[2:] != (3,) else image

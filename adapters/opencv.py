@@ -1,0 +1,100 @@
+"""OpenCV's trackers. Their state cannot be set, so feeding back means initialising them again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from ar_sdk.adapters.base import Adapter, three_channels
+from ar_sdk.boxes import Box
+from ar_sdk.trackers.base import Tracked
+
+CLASSES = {"csrt": "TrackerCSRT", "kcf": "TrackerKCF", "mil": "TrackerMIL", "nano": "TrackerNano", "vit": "TrackerVit"}
+MODEL_FILES = {
+    "nano": (
+        {"backbone": "nanotrack_backbone_sim.onnx", "neckhead": "nanotrack_head_sim.onnx"},
+        "https://github.com/HonglinChu/SiamTrackers (NanoTrack/models/nanotrackv2)",
+    ),
+    "vit": (
+        {"net": "object_tracking_vittrack_2023sep.onnx"},
+        "https://github.com/opencv/opencv_zoo (models/object_tracking_vittrack)",
+    ),
+}
+RESTARTED = {"TrackerCSRT", "TrackerKCF", "TrackerMIL"}
+"""The trackers that measured better for being initialised again. The others get refined output only."""
+DRIFT = 0.7
+"""Initialising again loses what the host has learned, so it waits until the two boxes' IoU is below this."""
+MIN_SIDE = 8
+"""On a smaller box MIL never returns from `init`, and CSRT fails."""
+
+
+def create(name: str, folder: Path = Path()) -> Any:
+    """One of CLASSES, with its model files, if it has any, from `folder`."""
+    if not hasattr(cv2, CLASSES[name]):
+        raise ImportError(
+            f"This OpenCV has no {CLASSES[name]}. Uninstall every opencv wheel, since they overwrite each other, "
+            "and install opencv-contrib-python (or opencv-contrib-python-headless) alone."
+        )
+    settings = getattr(cv2, f"{CLASSES[name]}_Params")()
+    files, source = MODEL_FILES.get(name, ({}, ""))
+    for setting, file in files.items():
+        if not (folder / file).is_file():
+            raise FileNotFoundError(f"{folder / file} is missing: get it from {source}, and name its folder.")
+        setattr(settings, setting, str(folder / file))
+    try:
+        return getattr(cv2, CLASSES[name]).create(settings)
+    except cv2.error as error:
+        raise ValueError(
+            f"OpenCV cannot load {', '.join(files.values())} in {folder}: get them again from {source}."
+        ) from error
+
+
+def _whole(box: Box) -> tuple[int, int, int, int]:
+    left, top, right, bottom = map(round, box.corners)
+    return left, top, max(right - left, 1), max(bottom - top, 1)
+
+
+class OpenCVAdapter(Adapter):
+    color_order = "bgr"
+    _started = False
+
+    def init(self, image: Any, box: Sequence[float]) -> Any:
+        image = three_channels(image)
+        inside = self._begin(image, box).intersection(Box(0, 0, image.shape[1], image.shape[0]))
+        if type(self.host).__name__ in ("TrackerMIL", "TrackerCSRT") and min(inside.w, inside.h) < MIN_SIDE / 2 + 1:
+            raise ValueError(
+                f"{type(self.host).__name__} cannot follow the box {tuple(box)}: each side needs 5 pixels."
+            )
+        return self._init(image, inside)
+
+    def _init(self, image: Any, box: Box) -> Any:
+        if self._started and type(self.host).__name__ == "TrackerKCF":  # it breaks on a second `init`
+            self.host = type(self.host).create()
+        self._started = True
+        return self.host.init(image, _whole(box))
+
+    def update(self, image: Any) -> tuple[bool, Sequence[float]]:
+        image = three_channels(image)
+        ok, reported = self.host.update(image)
+        box = self._refine(image, reported if ok else None, lost=not ok)
+        if box is None:
+            return ok, reported
+        return ok, _whole(box) if isinstance(reported[0], int) else tuple(box)  # cv2.legacy's trackers use floats
+
+    def _write(self, image: Any, box: Box) -> None:
+        restart = self.feedback == "force" or type(self.host).__name__ in RESTARTED
+        fits = min(box.w, box.h) >= MIN_SIDE and box.w <= 0.9 * image.shape[1] and box.h <= 0.9 * image.shape[0]
+        assert self.last.coarse is not None
+        if restart and fits and isinstance(self.host, cv2.Tracker) and box.iou(self.last.coarse) < DRIFT:
+            self._init(image, box.intersection(Box(0, 0, image.shape[1], image.shape[0])))
+
+    def start(self, frame: Any, box: Any) -> None:
+        try:
+            self.init(self._pixels(frame), box)
+        except cv2.error as error:
+            raise ValueError(f"{type(self.host).__name__} refuses the box {tuple(box)}: {error.err}") from error
+
+    def advance(self, frame: Any) -> Tracked:
+        self.update(self._pixels(frame))
+        return self.last

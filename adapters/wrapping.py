@@ -1,0 +1,83 @@
+"""Recognises a tracker by its shape, and makes one from a name."""
+
+import importlib
+import inspect
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from ar_sdk.adapters import opencv
+from ar_sdk.adapters.base import Adapter, Feedback
+from ar_sdk.adapters.got10k import Got10kAdapter
+from ar_sdk.adapters.plain import PROTOCOL, PlainAdapter
+from ar_sdk.adapters.pysot import PysotAdapter
+from ar_sdk.adapters.pytracking.adapter import PytrackingAdapter
+from ar_sdk.refiner import Refiner
+from ar_sdk.trackers.base import Tracking
+from ar_sdk.trackers.follower import Follower
+
+TRACKERS = ("follow", "rtmdnet", *opencv.CLASSES)
+
+
+def _adapter_for(tracker: Any) -> type[Adapter]:
+    def has(*methods: str) -> bool:
+        return all(callable(getattr(tracker, name, None)) for name in methods)
+
+    if isinstance(tracker, Tracking):
+        raise TypeError("This tracker is refined already: wrap the original, once.")
+    if not isinstance(tracker, type):
+        if isinstance(tracker, cv2.Tracker) or type(tracker).__module__ == "cv2.legacy":
+            return opencv.OpenCVAdapter
+        if has("initialize", "track"):
+            return PytrackingAdapter if "info" in inspect.signature(tracker.initialize).parameters else PlainAdapter
+        if has("init", "update") and hasattr(tracker, "name"):
+            return Got10kAdapter
+        if has("init", "track"):
+            return PysotAdapter
+    raise TypeError(
+        f"{tracker!r:.80} is not a tracker of pytracking, pysot, got10k or OpenCV. Any object like this will do:\n\n{PROTOCOL}"
+    )
+
+
+def adapt(tracker: Any, refiner: Refiner | None, feedback: Feedback = True) -> Adapter:
+    """As `wrap`, but with no refiner the tracker runs alone."""
+    if feedback not in (True, False, "force"):
+        raise ValueError(f"feedback is {feedback!r}: pass True, False or 'force'.")
+    return _adapter_for(tracker)(tracker, refiner, feedback)
+
+
+def wrap(tracker: Any, refiner: Refiner | None = None, feedback: Feedback = True) -> Any:
+    """The tracker with refined boxes, and its own interface, colour order and result type.
+
+    Args:
+        tracker: One of pytracking's, pysot's, got10k's or OpenCV's, an `RTMDNet`, or any that follows `PROTOCOL`.
+        refiner: Gives the model and its settings; the default is `Refiner()`. Its own state is left alone.
+        feedback: Centre the tracker's next search on the refined box, when both are sure. For OpenCV's trackers that
+            is done only where it measured better, unless this is "force".
+    """
+    return adapt(tracker, refiner or Refiner(), feedback)
+
+
+def create(
+    name: str, refiner: Refiner | None, feedback: Feedback = True, weights: Path | None = None, device: str = "auto"
+) -> Tracking:
+    """One of TRACKERS, or what a `module:function` returns. `weights` is the tracker's model file or folder."""
+    if name == "follow":
+        if refiner is None:
+            raise ValueError(
+                "The default tracker is the refiner itself: choose another with --tracker to run it unrefined."
+            )
+        return Follower(refiner)
+    if name == "rtmdnet":
+        from ar_sdk.trackers.rtmdnet import RTMDNet
+
+        return adapt(RTMDNet(weights, device), refiner, feedback)
+    if name in opencv.CLASSES:
+        return adapt(opencv.create(name, weights or Path()), refiner, feedback)
+    module, _, function = name.partition(":")
+    if not function:
+        raise ValueError(f"There is no tracker {name!r}: choose one of {', '.join(TRACKERS)}, or give module:function.")
+    if not hasattr(imported := importlib.import_module(module), function):
+        raise ValueError(f"{module} has no {function!r}: name a function or class that makes the tracker.")
+    return adapt(getattr(imported, function)(), refiner, feedback)

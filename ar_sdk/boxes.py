@@ -1,0 +1,87 @@
+"""The one box convention: x, y, w, h in pixels, where pixel (0, 0) covers the square from 0 to 1."""
+
+import math
+import reprlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_COORDINATE = 1e7
+
+
+class Box(NamedTuple):
+    """Left, top, width and height, in the frame's pixels."""
+
+    x: float
+    y: float
+    w: float
+    h: float
+
+    @classmethod
+    def from_centre(cls, x: float, y: float, w: float, h: float) -> "Box":
+        return cls(x - w / 2, y - h / 2, w, h)
+
+    @classmethod
+    def from_corners(cls, left: float, top: float, right: float, bottom: float) -> "Box":
+        return cls(left, top, right - left, bottom - top)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.x + self.w / 2, self.y + self.h / 2
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        return self.x, self.y, self.x + self.w, self.y + self.h
+
+    def scaled(self, factor: float) -> "Box":
+        """The box with the same centre and `factor` times the sides."""
+        return Box.from_centre(*self.centre, self.w * factor, self.h * factor)
+
+    def towards(self, other: "Box", weight: float) -> "Box":
+        """The box that lies `weight` of the way from this one to `other`."""
+        return Box(*(mine + weight * (theirs - mine) for mine, theirs in zip(self, other, strict=True)))
+
+    def intersection(self, other: "Box") -> "Box":
+        """What the two share. It has no width or no height if they are apart."""
+        x, y = max(self.x, other.x), max(self.y, other.y)
+        right, bottom = min(self.x + self.w, other.x + other.w), min(self.y + self.h, other.y + other.h)
+        return Box(x, y, max(right - x, 0.0), max(bottom - y, 0.0))
+
+    def iou(self, other: "Box") -> float:
+        shared = self.intersection(other)
+        both = shared.w * shared.h
+        return both / (self.w * self.h + other.w * other.h - both) if both > 0 else 0.0
+
+
+def as_box(value: Any, frame_size: tuple[int, int]) -> Box:
+    """Check that `value` is four numbers that make a box on a frame of (width, height)."""
+
+    def refuse(problem: str, remedy: str) -> ValueError:
+        return ValueError(f"The box {reprlib.repr(numbers)} {problem}: {remedy}.")
+
+    numbers = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        if isinstance(numbers, str | bytes | set | dict):
+            raise TypeError
+        box = Box(*map(float, numbers))
+    except (TypeError, ValueError, OverflowError):
+        raise refuse("is not four numbers", "pass x, y, w, h in pixels, such as (10, 20, 64, 48)") from None
+    numbers = tuple(box)
+    if not all(map(math.isfinite, box)):
+        raise refuse("is not finite", "skip the frames on which the tracker has no box, or pass its last good one")
+    if box.w <= 0 or box.h <= 0:
+        raise refuse("is empty", "pass x, y, w, h with a positive width and height")
+    if max(map(abs, box)) > MAX_COORDINATE:
+        raise refuse(f"is past the limit of {MAX_COORDINATE:.0f} pixels", "pass x, y, w, h in this frame's pixels")
+    width, height = frame_size
+    if box.x >= width or box.y >= height or box.x + box.w <= 0 or box.y + box.h <= 0:
+        raise refuse(f"is wholly off the {width} x {height} frame", "pass x, y, w, h in this frame's pixels")
+    return box
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The IoU of arrays (..., 4) of boxes. It is 0 for an empty or NaN box."""
+    ends = np.minimum(boxes[..., :2] + boxes[..., 2:], others[..., :2] + others[..., 2:])
+    both = (ends - np.maximum(boxes[..., :2], others[..., :2])).clip(0).prod(-1)
+    union = boxes[..., 2:].prod(-1) + others[..., 2:].prod(-1) - both
+    return np.divide(both, union, out=np.zeros(both.shape), where=both > 0)

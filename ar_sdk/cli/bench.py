@@ -1,0 +1,42 @@
+"""`ar-sdk bench`."""
+
+import argparse
+import json
+from itertools import chain
+from pathlib import Path
+
+from ar_sdk.cli import options
+from ar_sdk.io.atomic import replacing
+
+GROUPS = ("core", "runtimes", "calls", "frames", "adapters", "batches", "start", "video", "rtmdnet", "cuda")
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("bench", help="time every interface against a baseline from the same run")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS, metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--seconds", type=float, default=2.0, help="time to spend on each row (default: 2)")
+    parser.add_argument("--official", type=Path, metavar="FILE", help="also time an official checkpoint")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    options.add_model(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ar_sdk.evaluation.speed import Bench
+
+    bench, rows = Bench(options.model_settings(arguments), arguments.seconds), []
+    print(
+        f"{bench.refiner.spec.label} on {bench.device}, {bench.refiner.spec.threads} threads, synthetic frames, times in ms"
+    )
+    print(f"{'':34}{'median':>9}{'99th':>9}{'baseline':>10}{'speed':>8}")
+    groups = [getattr(bench, name)() for name in arguments.only]
+    for row in chain(*groups, bench.official(arguments.official) if arguments.official else ()):
+        ratio = row.baseline_median / row.median
+        print(
+            f"{row.case:34}{row.median:9.2f}{row.p99:9.2f}{row.baseline_median:10.2f}{ratio:7.2f}x  {row.baseline}",
+            flush=True,
+        )
+        rows.append(row._asdict() | {"speed": ratio})
+    if arguments.json:
+        with replacing(arguments.json) as temporary:
+            temporary.write_text(json.dumps(rows, indent=1))

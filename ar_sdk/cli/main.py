@@ -1,0 +1,36 @@
+"""Parses the command line, and turns failures into one line and an exit status."""
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Sequence
+
+from ar_sdk import __version__, require_opencv
+
+
+def build_parser() -> argparse.ArgumentParser:
+    require_opencv()
+    from ar_sdk.cli import bench, demo, evaluate, export, hosts, refine, segment, track, train
+
+    parser = argparse.ArgumentParser(prog="ar-sdk", description="Makes any object tracker precise.")
+    parser.add_argument("--version", action="version", version=f"ar-sdk {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (demo, track, refine, segment, evaluate, hosts, train, export, bench):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # argparse would take the box -5,10,40,40 for an option.
+    words = [" " + word if re.match(r"-[\d.]+,", word) else word for word in (sys.argv[1:] if argv is None else argv)]
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` tidies up as Ctrl-C does
+    try:
+        arguments = build_parser().parse_args(words)
+        return arguments.run(arguments) or 0
+    except (OSError, ValueError, ImportError, KeyboardInterrupt) as error:
+        stopped = isinstance(error, KeyboardInterrupt)
+        print("ar-sdk:", "Interrupted." if stopped else error, *getattr(error, "__notes__", ()), file=sys.stderr)
+        return 130 if stopped else 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)

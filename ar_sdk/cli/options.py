@@ -1,0 +1,65 @@
+"""Options and argument types that several commands share."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ar_sdk.adapters.wrapping import TRACKERS
+from ar_sdk.boxes import Box
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = Any
+
+
+def box(text: str) -> Box:
+    try:
+        return Box(*map(float, re.split(r"[,;\s]+", text.strip(" ()[]"))))
+    except (TypeError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not x,y,w,h in pixels, such as 10,20,64,48") from None
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+
+
+def add_model(parser: argparse.ArgumentParser, default: str | None = "fast") -> None:
+    parser.add_argument(
+        "--model", default=default, help=f"fast, precise or a weight file (default: {default or 'fast'})"
+    )
+    add_device(parser)
+    parser.add_argument("--threads", type=positive, help="CPU threads (default: one for each core, up to 4)")
+
+
+def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The refiner's arguments, from the options that `add_model` adds."""
+    return {"model": arguments.model, "device": arguments.device, "threads": arguments.threads}
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help="a video, a folder of images, or a camera's number")
+
+
+def add_pictures(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--video", type=Path, help="also write an H.264 video with the boxes drawn")
+    parser.add_argument("--masks", type=Path, metavar="DIR", help="also write an indexed PNG mask for each frame")
+
+
+def add_tracker(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tracker", default="follow", help=f"{', '.join(TRACKERS)} or module:function (default: follow)"
+    )
+    parser.add_argument(
+        "--tracker-weights", type=Path, help="rt-mdnet.pth, or the folder of nano's or vit's ONNX files"
+    )
+    parser.add_argument(
+        "--no-feedback", action="store_true", help="refine the output, and leave the tracker's state alone"
+    )

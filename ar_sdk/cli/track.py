@@ -1,0 +1,73 @@
+"""`ar-sdk track`."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ar_sdk.adapters.wrapping import create
+from ar_sdk.boxes import Box, as_box
+from ar_sdk.cli import options
+from ar_sdk.cli.streaming import progress
+from ar_sdk.drawing import draw
+from ar_sdk.io.box_files import format_number
+from ar_sdk.io.outputs import Outputs
+from ar_sdk.io.video import Source
+from ar_sdk.refiner import Refiner
+from ar_sdk.trackers.base import Tracked, Tracking
+from ar_sdk.trackers.follower import Follower
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("track", help="follow one object through a video")
+    options.add_input(parser)
+    parser.add_argument(
+        "--box", type=options.box, required=True, metavar="X,Y,W,H", help="the object in the first frame"
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the text file to write: x,y,w,h for each frame")
+    options.add_pictures(parser)
+    options.add_tracker(parser)
+    parser.add_argument("--no-refine", action="store_true", help="run the tracker alone")
+    options.add_model(parser)
+    parser.set_defaults(run=run)
+
+
+def _start(tracking: Tracking, pixels: np.ndarray, box: Box, with_mask: bool) -> Tracked:
+    box = as_box(box, pixels.shape[1::-1])
+    tracking.start(pixels, box)
+    verdict = tracking.refiner.judge(pixels, box)._replace(box=box) if tracking.refiner and with_mask else None
+    if verdict:  # asking for masks must not change the boxes
+        tracking.refiner.initialize(pixels, box)  # type: ignore[union-attr]
+    return Tracked(box, None, verdict)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.masks and arguments.no_refine:
+        raise ValueError("Masks come from the refiner: leave out --masks or --no-refine.")
+    source, box = Source(arguments.input), arguments.box
+    refiner = None if arguments.no_refine else Refiner(**options.model_settings(arguments))
+    tracking = create(
+        arguments.tracker, refiner, not arguments.no_feedback, arguments.tracker_weights, arguments.device
+    )
+    began = time.perf_counter()
+    with (
+        Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,
+        progress(source, source) as pictures,
+    ):
+        for pixels, name, seconds in pictures:
+            tracked = tracking.advance(pixels) if outputs.frames else _start(tracking, pixels, box, bool(outputs.masks))
+            box, result = tracked.box or box, None  # a frame without a box repeats the last one
+            if outputs.masks:
+                if tracked.verdict and tracking.refiner:
+                    result = tracking.refiner.with_mask(pixels, tracked.verdict)
+                outputs.masks.write(name, result.mask if result else np.zeros(pixels.shape[:2], bool))
+            if outputs.video:
+                coarse = None if isinstance(tracking, Follower) else tracked.coarse
+                outputs.video.writer.write(draw(pixels, result or box, coarse), seconds)
+            if outputs.text:
+                outputs.text.write(",".join(map(format_number, box)) + "\n")
+            outputs.frames += 1
+    rate = outputs.frames / (time.perf_counter() - began)
+    print(f"Tracked {outputs.frames} frames at {rate:.0f} a second. Wrote {arguments.out}", file=sys.stderr)

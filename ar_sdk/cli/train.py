@@ -1,0 +1,105 @@
+"""`ar-sdk train` and `ar-sdk label`."""
+
+import argparse
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import get_args
+
+from ar_sdk.cli.options import Commands, add_device, positive
+from ar_sdk.config import CONFIGS, Backbone, Config, Correlation
+
+CALIBRATION_BATCHES = 8
+
+
+def data_set(text: str) -> tuple[Path, float]:
+    folder, mark, share = text.rpartition("=")
+    if mark and share.replace(".", "", 1).isdecimal() and float(share) > 0:
+        return Path(folder), float(share)
+    return Path(text), 1.0
+
+
+def register(commands: Commands) -> None:
+    # An option that is left out takes its default from Config, Recipe or Labeller.
+    parser = commands.add_parser("train", help="train a network", argument_default=argparse.SUPPRESS)
+    parser.add_argument(
+        "data", nargs="+", type=data_set, metavar="DATA[=SHARE]", help="a data set, and how often to draw from it"
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the run's folder; a run found there is resumed")
+    parser.add_argument("--config", choices=CONFIGS, default="fast", help="the design (default: fast)")
+    parser.add_argument(
+        "--init",
+        dest="start",
+        metavar="FROM",
+        help="imagenet (the default), random, fast, or a weight file to fine-tune",
+    )
+    parser.add_argument("--steps", type=int, help="steps of phase 1")
+    parser.add_argument("--selector-steps", type=positive, help="steps of phase 2, if there is a selector")
+    parser.add_argument("--segmenter-steps", type=positive, help="steps of phase 3, if there is a segmenter")
+    parser.add_argument("--objects", type=positive, help="objects in each step")
+    parser.add_argument("--rate", type=float, help="the peak learning rate")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--workers", type=int, help="processes that prepare batches")
+    parser.add_argument("--validation-batches", type=int, help="held-out batches to measure on at the end")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile, which needs a C++ compiler")
+    add_device(parser)
+    network = parser.add_argument_group("changes to the design")
+    network.add_argument("--backbone", choices=get_args(Backbone))
+    network.add_argument("--crop", type=int, help="the input's side in pixels")
+    network.add_argument("--width", type=int, help="channels in the neck and heads")
+    network.add_argument("--correlation", choices=get_args(Correlation))
+    network.add_argument("--non-local", action=argparse.BooleanOptionalAction)
+    network.add_argument("--selector", action=argparse.BooleanOptionalAction)
+    network.add_argument("--segmenter", action=argparse.BooleanOptionalAction)
+    parser.set_defaults(run=train)
+
+    parser = commands.add_parser(
+        "label", help="label video for training, with SAM 2.1", argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="videos, or folders of frames")
+    parser.add_argument("--out", type=Path, required=True, help="the data set's folder; shots found there are skipped")
+    parser.add_argument("--stride", type=positive, help="label every Nth frame")
+    parser.add_argument("--frames", type=positive, help="labelled frames in each shot")
+    parser.add_argument("--objects", type=positive, help="the most objects in each shot")
+    parser.add_argument("--shots", type=positive, help="the most shots from each video (default: all)")
+    add_device(parser)
+    parser.set_defaults(run=label)
+
+
+def _given(arguments: argparse.Namespace, settings: type) -> dict:
+    return {field.name: getattr(arguments, field.name) for field in fields(settings) if field.name in arguments}
+
+
+def train(arguments: argparse.Namespace) -> None:
+    from ar_sdk.networks.storage import save_network
+    from ar_sdk.training.quantise import quantise
+    from ar_sdk.training.trainer import Recipe, Trainer
+
+    config = replace(CONFIGS[arguments.config], **_given(arguments, Config))
+    trainer = Trainer(config, Recipe(**_given(arguments, Recipe) | {"data": dict(arguments.data)}), arguments.out)
+    network = trainer.train()
+    if trainer.rank > 0:
+        return
+    weights = arguments.out / "model.safetensors"
+    save_network(network, weights)
+    if config.design == "fast" and not config.selector:
+        quantise(weights, map(trainer.batches.__getitem__, range(CALIBRATION_BATCHES)))
+    if overlaps := trainer.validate():
+        (arguments.out / "held-out.json").write_text(json.dumps(overlaps, indent=1))
+        print("Mean IoU on held-out pairs:", ", ".join(f"{name} {value:.3f}" for name, value in overlaps.items()))
+    print(f"Wrote {weights}")
+
+
+def label(arguments: argparse.Namespace) -> None:
+    from ar_sdk.io.video import Source
+    from ar_sdk.training.labelling import Labeller
+
+    # Data sets keep each video's frames in a folder of one name, such as img.
+    names = [path.stem if path.is_file() else "-".join(path.resolve().parts[-2:]) for path in arguments.inputs]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two inputs are both named {max(names, key=names.count)}: rename one of them.")
+    sources = [Source(path) for path in arguments.inputs]
+    labeller = Labeller(arguments.out, **_given(arguments, Labeller))
+    for name, source in zip(names, sources, strict=True):
+        labeller.label(source, name)
+    print(f"Wrote {arguments.out}")

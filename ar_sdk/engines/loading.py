@@ -1,0 +1,122 @@
+"""Chooses the engine for a model and a device, and keeps it so that refiners share it."""
+
+import ctypes
+import os
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
+
+from ar_sdk.config import Config
+from ar_sdk.engines.base import Engine
+from ar_sdk.engines.network import PAPER_TUNING, NetworkEngine, OfficialEngine, Steps
+from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, int8_path, packaged, read_weights
+
+if TYPE_CHECKING:
+    import torch
+
+Runtime = Literal["auto", "onnx", "torch"]
+MAX_THREADS = 4
+"""The default's upper bound: the network is too small to keep more busy."""
+
+
+def _has_cuda() -> bool:
+    try:  # asking the driver first saves the seconds that importing torch takes
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def resolve_device(device: "str | torch.device") -> str:
+    name = str(device)
+    if name == "auto":
+        return "cuda" if _has_cuda() else "cpu"
+    if name != "cpu" and name.partition(":")[0] != "cuda":
+        raise ValueError(f"There is no device {name!r}: pass 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+    if name != "cpu" and not _has_cuda():
+        raise ValueError(f"The device is {name!r}, but torch finds no CUDA GPU here: pass 'auto' or 'cpu'.")
+    return name
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that it takes to load an engine, in this process or another."""
+
+    model: str  # "fast", "precise" or an absolute path
+    device: str
+    threads: int
+    runtime: Runtime
+
+    @classmethod
+    def of(
+        cls, model: str | os.PathLike[str], device: "str | torch.device", threads: int | None, runtime: Runtime
+    ) -> "ModelSpec":
+        if runtime not in get_args(Runtime):
+            raise ValueError(f"There is no runtime {runtime!r}: pass one of {', '.join(get_args(Runtime))}.")
+        if threads is None:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            threads = min(cores, MAX_THREADS)
+        elif not isinstance(threads, int) or threads < 1:
+            raise ValueError(f"threads is {threads!r}: pass a whole number from 1 up, or None.")
+        name = str(model) if model in ("fast", "precise") else str(find_weights(model).resolve())
+        return cls(name, resolve_device(device), threads, runtime)
+
+    @property
+    def label(self) -> str:
+        """A short name that differs between models."""
+        path = Path(self.model)
+        return f"{path.stem}-{digest(path)[:8]}" if path.is_absolute() and path.is_file() else path.name
+
+    def load(self) -> Engine:
+        changed = 0 if self.model == "precise" else find_weights(self.model).stat().st_mtime_ns
+        return _load(self, changed, os.getpid())  # a forked process does not inherit the runtime's threads
+
+
+@lru_cache(maxsize=8)
+def _load(spec: ModelSpec, changed: int, process: int) -> Engine:
+    if spec.model == "precise" or Path(spec.model).is_dir():
+        from ar_sdk.engines.sam import SamEngine
+
+        return SamEngine(None if spec.model == "precise" else Path(spec.model), spec.device)
+    path = find_weights(spec.model)
+    if path.suffix in OFFICIAL_SUFFIXES:
+        return OfficialEngine(_steps(spec, path, None))
+    config, _ = read_weights(path)
+    engine = NetworkEngine(_steps(spec, path, config))
+    if config.design == "paper":
+        engine.tuning = PAPER_TUNING
+    return engine
+
+
+def _steps(spec: ModelSpec, path: Path, config: Config | None) -> Steps:
+    if spec.device != "cpu" or spec.runtime == "torch" or (config and config.selector):
+        import torch
+
+        from ar_sdk.engines.torch_steps import TorchSteps
+        from ar_sdk.networks.storage import load_network
+
+        # The official networks' unnormalised correlation can overflow in half precision.
+        half = spec.device != "cpu" and config is not None and config.design == "fast"
+        return TorchSteps(load_network(path), torch.device(spec.device), half)
+
+    from ar_sdk.engines.onnx_steps import OnnxSteps, has_fast_int8, open_session
+    from ar_sdk.engines.runtime import onnxruntime
+
+    def session(step: str) -> onnxruntime.InferenceSession:
+        threads = 1 if step == "pool" else spec.threads
+        if step == "locate" and spec.runtime == "auto" and has_fast_int8() and int8_path(path).exists():
+            quantised = open_session(int8_path(path).read_bytes(), threads)
+            if quantised.get_modelmeta().custom_metadata_map.get("weights") == digest(path):
+                return quantised
+        if config and config.trunk == Config():
+            return open_session(packaged(f"{step}.onnx").read_bytes(), threads, read_weights(path)[1])
+        from ar_sdk.networks.export import export_step
+        from ar_sdk.networks.storage import load_network
+
+        return open_session(export_step(load_network(path), step).SerializeToString(), threads)
+
+    return OnnxSteps(session)

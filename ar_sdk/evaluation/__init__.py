@@ -1,0 +1,1 @@
+"""Measures a tracker with and without refinement, and segmentation, against ground truth."""

@@ -1,0 +1,236 @@
+"""What `ar-sdk bench` times. Each case takes turns with its baseline, so that both see the same machine."""
+
+import contextlib
+import io
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from ar_sdk import synthetic
+from ar_sdk.adapters.wrapping import adapt
+from ar_sdk.boxes import Box
+from ar_sdk.config import GRID
+from ar_sdk.engines.network import NetworkEngine
+from ar_sdk.io.video import DEFAULT_RATE, Source, VideoWriter
+from ar_sdk.networks.backbone import ResNet
+from ar_sdk.networks.storage import load_network
+from ar_sdk.refiner import MultiRefiner, Refiner
+from ar_sdk.trackers.follower import Follower
+from ar_sdk.trackers.rtmdnet import RTMDNet
+from ar_sdk.weight_files import find_weights
+
+Work = Callable[[], float]
+"""Does one unit of work, and returns the seconds that count."""
+
+
+class Timing(NamedTuple):
+    case: str
+    median: float  # milliseconds
+    p99: float
+    baseline: str
+    baseline_median: float
+
+
+def timed(call: Callable[[], Any], per: float = 1) -> Work:
+    def work() -> float:
+        began = time.perf_counter()
+        call()
+        return (time.perf_counter() - began) / per
+
+    return work
+
+
+class _Replay:
+    """A stand-in host with every host's methods. It does `burden`, and answers with a stored box."""
+
+    def __init__(self, boxes: Iterator[Box], burden: Callable[[], Any]) -> None:
+        self.boxes, self.burden, self.seconds = boxes, timed(burden), 0.0
+
+    def initialize(self, frame: Any, box: Any) -> None:
+        pass
+
+    def track(self, frame: Any) -> Box:
+        self.seconds = self.burden()
+        return next(self.boxes)
+
+    def set_box(self, box: Box) -> None:
+        self.box = box
+
+
+class Bench:
+    def __init__(self, settings: dict[str, Any], seconds: float) -> None:
+        self.settings, self.seconds, self.refiner = settings, seconds, Refiner(**settings)
+        self.device = self.refiner.spec.device
+        torch.set_num_threads(self.refiner.spec.threads)
+        shots, rng = list(synthetic.clip(60)), np.random.default_rng(0)
+        self.shots = shots + shots[::-1]
+        errors = np.cumsum(rng.normal(0, 0.015, (len(shots), 4)), 0) + rng.normal(0, 0.02, (len(shots), 4))
+        self.coarse = [Box(*(s.box + e * np.tile(s.box[2:], 2)).tolist()) for s, e in zip(shots, errors, strict=True)]
+        self.coarse += self.coarse[::-1]
+        self._resnet = ResNet("resnet34").eval().requires_grad_(False).to(self.device)
+        self._crop = torch.zeros(1, 3, 256, 256, dtype=torch.uint8, device=self.device).permute(0, 2, 3, 1)
+
+    def compare(self, case: str, work: Work, baseline: str, reference: Work, rounds: int = 4) -> Timing:
+        samples: tuple[list[float], list[float]] = [], []
+        for _ in range(rounds):
+            for each, kept in zip((work, reference), samples, strict=True):
+                each()  # warms it, and lets the other's threads fall asleep
+                end = time.perf_counter() + self.seconds / rounds / 2
+                kept.append(each())
+                while time.perf_counter() < end:
+                    kept.append(each())
+        median, p99 = (1000 * np.percentile(samples[0], [50, 99])).tolist()
+        return Timing(case, median, p99, baseline, 1000 * float(np.median(samples[1])))
+
+    def baseline(self) -> float:
+        """The original's backbone: ResNet-34 to stride 16 on one 256 px crop, eager float32."""
+        return float(self._resnet(self._crop)[-1][0, 0, 0, 0])
+
+    def refining(
+        self, method: str = "refine", frames: list | None = None, boxes: list | None = None, **changes: Any
+    ) -> Work:
+        frames, boxes = frames or [shot.pixels for shot in self.shots], boxes or self.coarse
+        refiner, pairs = Refiner(**self.settings | changes), itertools.cycle(zip(frames, boxes, strict=False))
+        refiner.initialize(frames[0], boxes[0])
+        return timed(lambda: getattr(refiner, method)(*next(pairs)))
+
+    def core(self) -> Iterator[Timing]:
+        yield self.compare("refine, 480p", self.refining(), "ResNet-34 baseline", timed(self.baseline), rounds=8)
+
+    def runtimes(self) -> Iterator[Timing]:
+        for runtime in ("onnx", "torch") if self.device == "cpu" else ():
+            yield self.compare(
+                f"refine, {runtime} float32", self.refining(runtime=runtime), "ResNet-34 baseline", timed(self.baseline)
+            )
+        if isinstance(engine := self.refiner.engine, NetworkEngine):
+            network, size = load_network(find_weights(self.refiner.spec.model)), engine.steps.size
+            with FlopCounterMode(display=False) as counter:
+                network.locate(
+                    torch.zeros(1, size, size, 3, dtype=torch.uint8), torch.zeros(1, network.key_channels, GRID, GRID)
+                )
+            left = torch.ones(2048, 2048, dtype=torch.int8 if engine.steps.precision == "int8" else torch.float32)
+            multiply = torch._int_mm if left.dtype == torch.int8 else torch.mm
+            peak = timed(lambda: multiply(left, left), per=2 * 2048**3 / counter.get_total_flops())
+            yield self.compare(
+                f"refine, {engine.steps.precision}", self.refining(), "its arithmetic at the CPU's peak", peak
+            )
+
+    def calls(self) -> Iterator[Timing]:
+        yield self.compare("initialize", self.refining("initialize"), "refine", self.refining())
+        yield self.compare("predict, with the mask", self.refining("predict"), "refine", self.refining())
+
+    def frames(self) -> Iterator[Timing]:
+        shots, boxes = self.shots[40:52], self.coarse[40:52]
+        padded = [cv2.copyMakeBorder(shot.pixels, 0, 1680, 0, 2986, cv2.BORDER_REFLECT) for shot in shots]
+        small = self.refining(frames=[shot.pixels for shot in shots + shots[::-1]], boxes=boxes + boxes[::-1])
+        for order in ("rgb", "bgr"):
+            work = self.refining(frames=padded + padded[::-1], boxes=boxes + boxes[::-1], color_order=order)
+            yield self.compare(f"4K {order.upper()}, small box", work, "refine at 480p", small)
+        zoomed = [cv2.resize(shot.pixels[165:435, 200:680], (3840, 2160)) for shot in shots]
+        huge = [Box(8 * (box.x - 200), 8 * (box.y - 165), 8 * box.w, 8 * box.h) for box in boxes]
+        resize = timed(lambda: cv2.resize(zoomed[0][:, :3000], (128, 128), interpolation=cv2.INTER_AREA))
+        work = self.refining(frames=zoomed + zoomed[::-1], boxes=huge + huge[::-1])
+        yield self.compare("4K, huge box", work, "refine at 480p + one area resize", lambda: small() + resize())
+
+    def adapters(self) -> Iterator[Timing]:
+        small, image = ResNet("resnet18").eval().requires_grad_(False), self.shots[0].pixels
+        burdens = {
+            "idle": lambda: None,
+            "torch": lambda: small(self._crop.cpu()[:, :128, :128]),
+            "OpenCV": lambda: cv2.GaussianBlur(image, (0, 0), 5),
+        }
+        for name, burden in burdens.items():
+            host, frames = _Replay(itertools.cycle(self.coarse), burden), itertools.cycle(self.shots)
+            wrapped: Any = adapt(host, self.refiner)
+            wrapped.initialize(image, self.shots[0].box)
+            both = timed(lambda: wrapped.track(next(frames).pixels))  # noqa: B023
+            yield self.compare(
+                f"wrapped, {name} host: our part", lambda: both() - host.seconds, "refine alone", self.refining()
+            )
+            if name != "idle":
+                yield self.compare(
+                    f"wrapped, {name} host: its part", lambda: both() and host.seconds, "the host alone", timed(burden)
+                )
+
+    def batches(self) -> Iterator[Timing]:
+        for count in (8, 100):
+            many, turns = MultiRefiner[int](**self.settings), itertools.cycle(zip(self.shots, self.coarse, strict=True))
+
+            def step(many: MultiRefiner = many, turns: Iterator = turns, count: int = count) -> None:
+                shot, box = next(turns)
+                many.refine(shot.pixels, dict.fromkeys(range(count), box))
+
+            yield self.compare(f"each of {count} objects in a batch", timed(step, count), "refine", self.refining())
+
+    def start(self) -> Iterator[Timing]:
+        def python(code: str) -> Work:
+            return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
+
+        code = f"import ar_sdk, numpy; ar_sdk.Refiner({self.refiner.spec.model!r}, 'cpu').refine(numpy.eye(480), (9, 9, 99, 99))"
+        yield self.compare(
+            "from starting Python to a box", python(code), "import torch", python("import torch"), rounds=2
+        )
+
+    def video(self) -> Iterator[Timing]:
+        from ar_sdk.cli.main import main
+
+        frames = [cv2.resize(shot.pixels, (1920, 1080)) for shot in self.shots[:60]]
+        frames = (frames + frames[::-1]) * 2
+        box, follower = Box(*(2.25 * side for side in self.shots[0].box)), Follower(self.refiner)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "clip.mp4"
+            with VideoWriter(path, DEFAULT_RATE) as writer:
+                for index, pixels in enumerate(frames):
+                    writer.write(pixels, index / DEFAULT_RATE)
+            words = ["track", str(path), "--box", ",".join(map(str, box)), "--out", f"{path}.txt"]
+            words += [f"--{name}={value}" for name, value in self.settings.items() if value]
+
+            def command() -> None:
+                with contextlib.redirect_stderr(io.StringIO()):
+                    main(words)
+
+            def apart() -> None:
+                sum(1 for _ in Source(path))
+                follower.start(frames[0], box)
+                sum(1 for _ in map(follower.advance, frames[1:]))
+
+            per = len(frames)
+            yield self.compare(
+                "ar-sdk track, 1080p", timed(command, per), "decoding + tracking", timed(apart, per), rounds=2
+            )
+
+    def rtmdnet(self) -> Iterator[Timing]:
+        tracker, frames = RTMDNet(device=self.device), itertools.cycle(self.shots)
+        tracker.initialize(self.shots[0].pixels, self.shots[0].box)
+        yield self.compare(
+            "RT-MDNet", timed(lambda: tracker.track(next(frames).pixels)), "ResNet-34 baseline", timed(self.baseline)
+        )
+
+    def cuda(self) -> Iterator[Timing]:
+        """Frames that are on the GPU already."""
+        if self.device == "cpu":
+            return
+        frames = [torch.from_numpy(shot.pixels).to(self.device) for shot in self.shots]
+        yield self.compare(
+            "refine, CUDA frame", self.refining(frames=frames), "ResNet-34 baseline", timed(self.baseline)
+        )
+        many, ids = MultiRefiner[int](**self.settings), range(1024)
+        many.initialize(frames[0], dict.fromkeys(ids, self.shots[0].box))
+        boxes = torch.tensor([self.coarse[1]] * len(ids), device=self.device)
+        work = timed(lambda: many.refine_tensor(frames[1], ids, boxes).cpu(), len(ids))
+        yield self.compare("each of 1024 boxes in a tensor", work, "ResNet-34 baseline", timed(self.baseline))
+
+    def official(self, path: Path) -> Iterator[Timing]:
+        network, crop = load_network(path).to(self.device), self._crop
+        eager = timed(lambda: network.locate(crop, torch.zeros(1, 256, GRID, GRID, device=self.device)).boxes.tolist())
+        yield self.compare(path.name, self.refining(model=path, guard=False), "its eager float32 network", eager)

@@ -1,0 +1,150 @@
+"""One object's state, and the decisions made from it: where to look, whether to look again, and what to answer."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from ar_sdk.boxes import Box
+from ar_sdk.config import WINDOW
+from ar_sdk.crops import crop
+from ar_sdk.engines.base import Engine, Look, Query
+from ar_sdk.frames import Frame
+
+PROBE = 16
+"""The side of the thumbnail that tells whether a window is blank, or has changed."""
+FLAT = 1.0
+STILL = 2.0
+"""In grey levels: the deviation below which a thumbnail is blank, and the mean change below which it is still."""
+JUMP = 0.2
+"""A coarse box whose IoU with the last is below this has jumped, and what we knew of its error no longer holds."""
+
+
+class Verdict(NamedTuple):
+    box: Box
+    score: float
+    present: bool
+    branch: str
+    look: Look | None  # the pass that found the object, if one did
+
+
+class Step(NamedTuple):
+    """What the last call saw."""
+
+    coarse: Box
+    query: Query
+    found: Box
+    score: float
+    answer: Box
+    probed: Box
+    probe: np.ndarray
+
+
+Decision = Generator[Query, Look, Verdict]
+"""Yields each pass that it needs, so that the passes of many objects can be run as one batch."""
+
+
+def usable(box: Box) -> bool:
+    return math.isfinite(sum(box)) and box.w > 0 and box.h > 0
+
+
+def confine(box: Box, coarse: Box, frame_size: tuple[int, int]) -> Box:
+    """Cut the box to the frame, and then move it until its centre is inside the window round the coarse box."""
+    box = box.intersection(Box(0.0, 0.0, *map(float, frame_size)))
+    if not usable(box):
+        return coarse
+    left, top, right, bottom = coarse.scaled(0.999 * WINDOW).corners
+    x, y = box.centre
+    return box._replace(x=box.x + min(max(x, left), right) - x, y=box.y + min(max(y, top), bottom) - y)
+
+
+@dataclass
+class Target:
+    reference: Any
+    last: Step | None
+
+    @classmethod
+    def at(cls, engine: Engine, frame: Frame, box: Box) -> "Target":
+        reference = engine.reference(frame, box)
+        step = Step(box, Query(box, reference), box, 1.0, box, *_probe(frame, box))
+        return cls(reference, step)
+
+    def raw(self, coarse: Box) -> Decision:
+        """One pass round the coarse box against the first frame, which changes no state."""
+        look = yield Query(coarse, self.reference)
+        return Verdict(look.box, look.score, look.presence >= 0.5, look.branch, look)
+
+    def guarded(self, engine: Engine, frame: Frame, coarse: Box) -> Decision:
+        tuning, last = engine.tuning, self.last
+        probed, probe = _probe(frame, coarse)
+        if cv2.meanStdDev(probe)[1].max() < FLAT:
+            self.last = None
+            return Verdict(coarse, 0.0, False, "coarse", None)
+
+        start = self._start(engine, coarse)
+        # If nothing has moved, the same question gets the same answer, where a new window would make the box tremble.
+        still = (
+            last is not None and (start != coarse or coarse == last.coarse) and _unchanged(frame, last, probed, probe)
+        )
+        query = last.query if last and still else Query(start, self.reference)
+        best = yield query
+        if not still:
+            for again in (
+                lambda: best.score < tuning.retry and start.iou(coarse) < 0.75 and coarse,
+                lambda: (
+                    best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle and best.box
+                ),
+            ):
+                if box := again():
+                    other = yield query._replace(box=box)
+                    if other.score > best.score - 0.02:
+                        query, best = query._replace(box=box), other
+
+        found = usable(best.box) and best.presence >= 0.5 and _within(best.box, coarse, tuning.reach * WINDOW)
+        weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
+        answer = confine(coarse.towards(best.box, weight), coarse, frame.size) if weight else coarse
+        score = best.score if found else min(best.score, best.presence, tuning.doubt)
+        if last and still:
+            self.last = last._replace(coarse=coarse, answer=answer)
+        else:
+            self.last = Step(coarse, query, best.box, score, answer, probed, probe)
+            if found:
+                self.reference = engine.remember(self.reference, best)
+        return Verdict(answer, score, found, best.branch if weight else "coarse", best if found else None)
+
+    def _start(self, engine: Engine, coarse: Box) -> Box:
+        """Where the object most likely is. A tracker's error changes slowly, so the last correction still applies."""
+        last, tuning = self.last, engine.tuning
+        if last is None or last.score <= tuning.carry:
+            return coarse
+        origin = max(last.coarse, last.answer, key=coarse.iou)  # the tracker may have been fed our answer
+        if origin.iou(coarse) < JUMP:
+            return coarse
+        (x, y), (new_x, new_y), (old_x, old_y) = last.found.centre, coarse.centre, origin.centre
+        carried = Box.from_centre(
+            x + tuning.motion * (new_x - old_x),
+            y + tuning.motion * (new_y - old_y),
+            last.found.w * (coarse.w / origin.w) ** tuning.growth,
+            last.found.h * (coarse.h / origin.h) ** tuning.growth,
+        )
+        return carried.towards(coarse, tuning.pull)
+
+
+def _within(box: Box, coarse: Box, factor: float) -> bool:
+    (x, y), (left, top, right, bottom) = box.centre, coarse.scaled(factor).corners
+    return left <= x <= right and top <= y <= bottom
+
+
+def _probe(frame: Frame, box: Box) -> tuple[Box, np.ndarray]:
+    """A thumbnail of the window round `box`, less what is off the frame."""
+    width, height = frame.size
+    region = box.scaled(WINDOW).intersection(Box(0.5, 0.5, width - 1, height - 1))
+    return region, crop(frame, region, PROBE, samples=1)
+
+
+def _unchanged(frame: Frame, last: Step, probed: Box, probe: np.ndarray) -> bool:
+    now = probe if probed == last.probed else crop(frame, last.probed, PROBE, samples=1)
+    return cv2.norm(now, last.probe, cv2.NORM_L1) < STILL * now.size

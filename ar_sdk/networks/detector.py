@@ -1,0 +1,66 @@
+"""DETR (Carion et al., 2020): boxes of COCO's 80 kinds of object."""
+
+import json
+import re
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from ar_sdk.boxes import Box
+from ar_sdk.networks import hub
+
+NAME = "facebook/detr-resnet-50"
+AREA = 480 * 854
+"""Frames are resized to this many pixels."""
+RENAMES = {
+    r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
+    r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
+    **{rf"\.layer{i + 1}\.": f".encoder.stages.{i}.layers." for i in range(4)},
+    **{rf"(?<=\d)\.conv{i + 1}\.": f".layer.{i}.convolution." for i in range(3)},
+    **{rf"(?<=\d)\.bn{i + 1}\.": f".layer.{i}.normalization." for i in range(3)},
+    r"\.downsample\.0\.": ".shortcut.convolution.",
+    r"\.downsample\.1\.": ".shortcut.normalization.",
+}
+"""From timm's ResNet, which the published file names, to transformers' own. timm would need a matching torchvision."""
+
+
+class Detection(NamedTuple):
+    """What a detector returns for each object. Without a mask (boolean, of the frame's size), SAM 2.1 makes one."""
+
+    box: Box
+    confidence: float
+    label: str | None = None
+    mask: np.ndarray | None = None
+
+
+class Detr:
+    def __init__(self, device: str) -> None:
+        transformers, folder = hub.import_transformers(), hub.download(NAME)
+        published = json.loads((folder / "config.json").read_text())
+        self.labels = {int(index): label for index, label in published["id2label"].items()}
+        config = transformers.DetrConfig(
+            backbone_config=transformers.ResNetConfig(out_features=["stage4"]), id2label=self.labels
+        )
+        state = {}
+        for name, tensor in load_file(folder / "model.safetensors").items():
+            for pattern, replacement in RENAMES.items():
+                name = re.sub(pattern, replacement, name)
+            state[name] = tensor
+        self.model = hub.load("DetrForObjectDetection", None, device, config=config, state_dict=state)
+        self.model.to(memory_format=torch.channels_last).bbox_predictor.float()  # bfloat16 would round boxes by pixels
+        self.model.bbox_predictor.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+
+    def __call__(self, frame: np.ndarray) -> list[Detection]:
+        """Every query's best guess for a uint8 RGB frame."""
+        height, width = frame.shape[:2]
+        scale = (AREA / (height * width)) ** 0.5
+        size = max(round(width * scale), 32), max(round(height * scale), 32)
+        pixels = cv2.resize(frame, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+        out = self.model(hub.normalise(pixels, self.model))
+        confidences, labels = out.logits[0].float().softmax(1)[:, :-1].max(1)
+        boxes = out.pred_boxes[0].cpu().numpy() * [width, height, width, height]
+        rows = zip(boxes.tolist(), confidences.tolist(), labels.tolist(), strict=True)
+        return [Detection(Box.from_centre(*box), confidence, self.labels[label]) for box, confidence, label in rows]

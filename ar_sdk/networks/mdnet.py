@@ -1,0 +1,96 @@
+"""RT-MDNet's network (Jung et al., 2018): one feature map for all samples, and a classifier that learns online."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ar_sdk.networks.official import read_torch_file
+from ar_sdk.networks.pooling import precise_roi_pool, weighted_pool
+from ar_sdk.networks.storage import load_network
+from ar_sdk.weight_files import find_weights
+
+
+class Features(nn.Module):
+    """Describes boxes (N, 4), as left, top, right, bottom in pixels, of one uint8 RGB image (H, W, 3): (N, widths[0])."""
+
+    side: int  # the object's size in that image
+    widths: tuple[int, ...]  # of the classifier's layers
+    rate: float  # scales the learning rates
+    pretrained: dict[str, Tensor]  # the classifier's starting weights, where there are any
+
+
+class FastFeatures(Features):
+    """On the `fast` refiner's backbone. The classifier starts from nothing, so it is smaller and learns faster."""
+
+    side, widths, rate = 56, (128 * 4 * 4, 128, 128, 2), 30.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network, self.pretrained = load_network(find_weights("fast")), {}
+
+    def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
+        keys, appearance = self.network.embed(self.network.backbone(image[None]))
+        return precise_roi_pool(torch.cat([6 * keys, appearance], 1), boxes / 8, 4, 4).flatten(1)
+
+
+class VggFeatures(Features):
+    """The original's three VGG-M layers, from its `rt-mdnet.pth`."""
+
+    side, widths, rate = 107, (512 * 3 * 3, 512, 512, 2), 1.0
+    RECEPTIVE_FIELD = 75
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(3, 96, 7, 2), nn.Conv2d(96, 256, 5, 2)
+        self.conv3 = nn.Conv2d(256, 512, 3, dilation=3)
+        state, kinds = read_torch_file(path, "shared_layers"), ("weight", "bias")
+        try:
+            self.load_state_dict({f"conv{i}.{kind}": state[f"conv{i}.0.{kind}"] for i in (1, 2, 3) for kind in kinds})
+            self.pretrained = {
+                f"layers.{i}.{k}": state[f"{name}.{k}"] for i, name in enumerate(("fc4.0", "fc5.1")) for k in kinds
+            }
+        except (KeyError, RuntimeError) as error:
+            raise ValueError(f"{path} does not hold RT-MDNet's layers: {' '.join(str(error).split())[:200]}") from error
+
+    @staticmethod
+    def _taps(start: Tensor, end: Tensor, cells: int) -> Tensor:
+        """Adaptive RoIAlign along one axis: seven samples, each between two cells that are a bin apart. (N, 7, cells)."""
+        size = ((end - start + 1).clamp(min=0) / 7)[:, None, None]
+        spacing, index = size.round().clamp(min=1), torch.arange(cells, device=start.device)
+        places = start[:, None, None] + size * torch.arange(7, device=start.device)[:, None]
+        low = places.floor().minimum(cells - 1 - spacing)
+        share = (places - low) / spacing
+        return ((index == low) * (1 - share) + (index == low + spacing) * share) * ((places >= 0) & (places < cells))
+
+    def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
+        def normalised(x: Tensor) -> Tensor:
+            return x / (2 + 1e-4 * x * x) ** 0.75
+
+        x = nn.functional.max_pool2d(normalised(self.conv1(image.permute(2, 0, 1)[None] - 128.0).relu()), 3, 2)
+        x = self.conv3(normalised(self.conv2(x).relu())).relu()
+        (left, top), (right, bottom) = (boxes[:, :2] / 8).T, ((boxes[:, 2:] - self.RECEPTIVE_FIELD) / 8).T
+        samples = weighted_pool(x, self._taps(top, bottom, x.shape[2]), self._taps(left, right, x.shape[3]))
+        return nn.functional.max_pool2d(samples, 3, 2).flatten(1)
+
+
+class Classifier(nn.Module):
+    """fc4 to fc6: logits (N, 2) of background and object. All its randomness comes from `generator`."""
+
+    def __init__(self, features: Features, generator: torch.Generator) -> None:
+        super().__init__()
+        self.generator = generator
+        self.layers = nn.ModuleList(
+            nn.utils.skip_init(nn.Linear, *pair, device=generator.device) for pair in pairwise(features.widths)
+        )
+        for parameter in self.parameters():
+            nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5 * (parameter.ndim > 1), generator=generator)
+        self.load_state_dict(self.state_dict() | features.pretrained)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers[:-1]:
+            x = layer(x).relu()
+            if self.training:
+                x = x * 2 * (torch.rand(x.shape, device=x.device, generator=self.generator) < 0.5)
+        return self.layers[-1](x)

@@ -1,0 +1,110 @@
+"""SAM 2.1 (Ravi et al., 2024) on crops: transformers' modules, driven with a memory that the caller holds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ar_sdk.networks import hub
+
+NAME = "facebook/sam2.1-hiera-tiny"
+FIRST_AGE = 8
+"""How many frames old the first memory is said to be. Its true age would leave the range that SAM was trained on."""
+
+
+class Features(NamedTuple):
+    maps: list[Tensor]  # (1, C, H, W) at strides 4, 8 and 16
+    position: Tensor  # (H * W, 1, C) for the last of them
+
+
+class Masks(NamedTuple):
+    """Candidate masks of one object."""
+
+    logits: Tensor  # (N, size / 4, size / 4)
+    quality: Tensor  # (N,): the IoU that SAM expects of each
+    tokens: Tensor  # (N, C)
+    presence: float
+
+
+class Memory(NamedTuple):
+    tokens: Tensor  # (H * W, 1, 64)
+    position: Tensor
+    pointer: Tensor  # (4, 1, 64)
+
+
+class Sam:
+    def __init__(self, folder: Path | None, device: str, size: int) -> None:
+        transformers = hub.import_transformers()
+        folder = folder or hub.download(NAME)
+        if not all((folder / name).is_file() for name in hub.FILES):
+            raise FileNotFoundError(
+                f"{folder} is not a SAM 2.1 folder: it needs {' and '.join(hub.FILES)} from {NAME}."
+            )
+        with hub.quietly():
+            config = transformers.Sam2VideoConfig.from_pretrained(folder)
+        config.image_size = config.prompt_encoder_config.image_size = size
+        config.memory_attention_rope_feat_sizes = [size // 16] * 2
+        config.vision_config.backbone_feature_sizes = [[size // stride] * 2 for stride in (4, 8, 16)]
+        config.vision_config.backbone_config.image_size = [size, size]
+        self.model, self.size = hub.load("Sam2VideoModel", folder, device, config=config), size
+        self._position = self.model.get_image_wide_positional_embeddings()
+        self._ages = {age: self._encode_age(age) for age in (1, FIRST_AGE)}
+
+    def _encode_age(self, age: int) -> Tensor:
+        angles = age / 15 / 10000 ** (torch.arange(128) // 2 * 2 / 128)
+        sines = torch.cat([angles.sin(), angles.cos()]).to(self._position)
+        return self.model.temporal_positional_encoding_projection_layer(sines).expand(4, 1, -1)
+
+    def encode(self, crop: np.ndarray) -> Features:
+        out = self.model.get_image_features(hub.normalise(crop, self.model), return_dict=True)
+        sizes = self.model.backbone_feature_sizes
+        maps = [
+            flat.permute(1, 2, 0).unflatten(2, size) for flat, size in zip(out.fpn_hidden_states, sizes, strict=True)
+        ]
+        return Features(maps, out.fpn_position_encoding[-1])
+
+    def _decode(self, features: Features, top: Tensor, points: Tensor, labels: list[int], several: bool) -> Masks:
+        sparse, dense = self.model.prompt_encoder(
+            points.to(top.device)[None, None], torch.tensor([[labels]], device=top.device), None, None
+        )
+        logits, quality, tokens, presence = self.model.mask_decoder(
+            image_embeddings=top,
+            image_positional_embeddings=self._position,
+            sparse_prompt_embeddings=sparse.to(top.dtype),
+            dense_prompt_embeddings=dense,
+            multimask_output=several,
+            high_resolution_features=features.maps[:2],
+        )
+        return Masks(logits[0, 0].float(), quality[0, 0].float(), tokens[0, 0], float(presence.float().sigmoid()))
+
+    def prompt(self, features: Features, corners: Sequence[float], several: bool = False) -> Masks:
+        """Masks of what is in a box, given as fractions of the crop."""
+        top = features.maps[2] + self.model.no_memory_embedding.view(1, -1, 1, 1)
+        return self._decode(features, top, torch.tensor(corners).view(2, 2) * self.size - 0.5, [2, 3], several)
+
+    def recall(self, features: Features, first: Memory, recent: Memory | None) -> Masks:
+        """Masks of the remembered object. There is no prompt: a coarse box would mislead it."""
+        memories = [(first, -1, FIRST_AGE)] + ([(recent, 0, 1)] if recent else [])
+        slots, top = self.model.memory_temporal_positional_encoding, features.maps[2]
+        attended = self.model.memory_attention(
+            top.flatten(2).permute(2, 0, 1),
+            torch.cat([m.tokens for m, _, _ in memories] + [m.pointer for m, _, _ in memories]),
+            features.position,
+            torch.cat(
+                [m.position + slots[slot] for m, slot, _ in memories] + [self._ages[age] for _, _, age in memories]
+            ),
+            num_object_pointer_tokens=4 * len(memories),
+        )
+        return self._decode(
+            features, attended.squeeze(1).transpose(1, 2).reshape(top.shape), torch.zeros(1, 2), [-1], True
+        )
+
+    def memorise(self, features: Features, logits: Tensor, token: Tensor) -> Memory:
+        top, config = features.maps[2], self.model.config
+        mask = nn.functional.interpolate(logits[None, None], self.size, mode="bilinear").sigmoid()
+        mask = mask * config.sigmoid_scale_for_mem_enc + config.sigmoid_bias_for_mem_enc
+        tokens, position = (t.flatten(2).permute(2, 0, 1).to(top) for t in self.model.memory_encoder(top, mask.to(top)))
+        return Memory(tokens, position, self.model.object_pointer_proj(token).view(4, 1, -1))

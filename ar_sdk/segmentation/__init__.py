@@ -1,0 +1,1 @@
+"""Finds and segments objects with no first box (Zhou et al., 2020)."""

@@ -1,0 +1,123 @@
+"""Follows one object's mask: the refiner finds its window, the appearance model scores it, and a network cuts it out."""
+
+import copy
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ar_sdk.boxes import Box
+from ar_sdk.crops import paste_logits, reframe, resample
+from ar_sdk.engines.base import Look, Query
+from ar_sdk.engines.network import NetworkEngine
+from ar_sdk.frames import Frame, as_frame
+from ar_sdk.networks.storage import load_network
+from ar_sdk.refiner import Refiner
+from ar_sdk.segmentation.memory import Memory
+from ar_sdk.trackers.follower import Follower
+from ar_sdk.weight_files import find_weights
+
+AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85))
+"""Shifts and a scale of the window round the first mask. Each is also taken from the mirrored frame."""
+GUIDANCE = 3.0
+"""How many of SAM's logits the appearance model's opinion is worth."""
+CERTAIN = 20.0
+
+
+class Cut(NamedTuple):
+    """An object's mask in one frame."""
+
+    logits: np.ndarray  # float32, over `place` in the frame
+    place: tuple[slice, slice]
+    score: float
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray, score: float) -> "Cut":
+        x, y, w, h = cv2.boundingRect(mask.view(np.uint8))
+        place = slice(y, y + h), slice(x, x + w)
+        return cls(np.where(mask[place], np.float32(CERTAIN), np.float32(-CERTAIN)), place, score)
+
+    def mask(self, frame_size: tuple[int, int]) -> np.ndarray:
+        mask = np.zeros(frame_size[::-1], bool)
+        mask[self.place] = self.logits > 0
+        return mask
+
+
+def mask_bounds(mask: np.ndarray) -> Box:
+    return Box(*map(float, cv2.boundingRect(mask.view(np.uint8))))
+
+
+class Models:
+    """The weights that all of a segmenter's tracks share."""
+
+    def __init__(self, model: str, **settings: Any) -> None:
+        self.refiner = Refiner(model, **settings)
+        self.uses_sam = not isinstance(self.refiner.engine, NetworkEngine)
+        guide = Refiner(**settings) if self.uses_sam else self.refiner
+        self.guide, self.device = guide.engine, guide.spec.device
+        self.network = load_network(find_weights(guide.spec.model)).to(self.device)
+        if not self.network.config.segmenter:
+            raise ValueError(f"{model} has no segmentation network: train it with `ar-sdk train --segmenter`.")
+
+    def evidence(self, look: Look) -> list[Tensor]:
+        """The crop, the keys and the fused features."""
+        crops, keys, fused = (torch.as_tensor(each, device=self.device) for each in look.evidence)
+        return [crops, keys.float(), fused.float()]
+
+    def labels(self, mask: np.ndarray, look: Look) -> Tensor:
+        """The share of each feature cell in the look's window that the mask covers."""
+        side = look.evidence[1].shape[-1]
+        cells = resample(as_frame(mask.view(np.uint8) * np.uint8(255)), look.window, (side, side), 4)[..., 0]
+        return torch.tensor(cells[None] / 255, dtype=torch.float32, device=self.device)
+
+
+class Track:
+    def __init__(
+        self, models: Models, frame: Frame, mask: np.ndarray, label: str | None, embedding: np.ndarray
+    ) -> None:
+        self.models, self.label, self.first_embedding = models, label, embedding
+        self.follower = Follower(copy.copy(models.refiner))
+        self.hidden = False  # removed by the caller, but still followed so that it is not discovered again
+        self.restart(frame, mask, embedding)
+        features, labels = [], []
+        for pixels, shape in ((frame, mask), (as_frame(frame.rgb()[:, ::-1]), np.ascontiguousarray(mask[:, ::-1]))):
+            box = mask_bounds(shape)
+            boxes = [
+                box._replace(x=box.x + x * box.w, y=box.y + y * box.h).scaled(scale) for x, y, scale in AUGMENTATIONS
+            ]
+            for look in models.guide.look(pixels, [Query(each, self._reference) for each in boxes]):
+                features.append(models.evidence(look)[1])
+                labels.append(models.labels(shape, look))
+        self.memory = Memory(torch.cat(features), torch.cat(labels))
+
+    def restart(self, frame: Frame, mask: np.ndarray, embedding: np.ndarray) -> None:
+        """Follow the object from this mask on, keeping its appearance model."""
+        self.box, self.embedding, self.absent_for = mask_bounds(mask), embedding, 0
+        self.follower.start(frame, self.box)
+        self._reference = self.models.guide.reference(frame, self.box)
+
+    def _look(self, frame: Frame) -> Look:
+        return self.models.guide.look(frame, [Query(self.box, self._reference)])[0]
+
+    def follow(self, frame: Frame) -> Cut | None:
+        models, verdict = self.models, self.follower.advance(frame).verdict
+        if verdict is None or verdict.look is None:
+            self.absent_for += 1
+            return None
+        self.box, self.absent_for = verdict.box, 0
+        look = self._look(frame)  # centred on the object, as the samples in memory are
+        crops, keys, fused = models.evidence(look)
+        scores = self.memory.scores(keys)
+        if models.uses_sam:
+            logits, window = models.refiner.engine.mask_logits(verdict.look), verdict.look.window
+            opinion = (GUIDANCE * (scores[0].clamp(0, 1) - 0.5)).cpu().numpy()
+            logits = logits + reframe(opinion, look.window, window, (len(logits), len(logits)))
+        else:
+            logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), look.window
+        return Cut(*paste_logits(logits, window, frame.size), verdict.score)
+
+    def learn(self, frame: Frame, mask: np.ndarray, verified: bool) -> None:
+        look = self._look(frame)
+        self.memory.add(self.models.evidence(look)[1], self.models.labels(mask, look), verified)

@@ -1,0 +1,1 @@
+"""Trackers of our own, which need no download."""

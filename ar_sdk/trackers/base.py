@@ -1,0 +1,26 @@
+"""The one interface through which the commands drive any tracker, ours or a wrapped host."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from ar_sdk.boxes import Box
+from ar_sdk.guard import Verdict
+from ar_sdk.refiner import Refiner
+
+
+class Tracked(NamedTuple):
+    box: Box | None  # None when the tracker has no box for this frame
+    coarse: Box | None  # before refinement
+    verdict: Verdict | None  # the refiner's, if it ran
+
+
+class Tracking(ABC):
+    refiner: Refiner | None
+
+    @abstractmethod
+    def start(self, frame: Any, box: Any) -> None:
+        """Begin on an RGB frame."""
+
+    @abstractmethod
+    def advance(self, frame: Any) -> Tracked:
+        """Follow the object into the next RGB frame."""

@@ -1,0 +1,1 @@
+"""Training. Inference imports nothing from here."""

@@ -1,0 +1,141 @@
+"""What each design and phase minimises (section 3.5), on one batch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from ar_sdk.networks.alpha_refine import Network
+from ar_sdk.networks.appearance import appearance_scores, fit_appearance
+from ar_sdk.networks.heads import mask_to_box
+from ar_sdk.training.batches import Batch
+
+
+def overlaps(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and generalised IoU (equation 5)."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        sides = (high - low).clamp(min=0)
+        return sides[..., 0] * sides[..., 1]
+
+    (low, high), (true_low, true_high) = boxes.chunk(2, -1), truth.chunk(2, -1)
+    both = area(low.maximum(true_low), high.minimum(true_high))
+    union = area(low, high) + area(true_low, true_high) - both + 1e-7
+    hull = area(low.minimum(true_low), high.maximum(true_high)) + 1e-7
+    return both / union, both / union - (hull - union) / hull
+
+
+class Outputs(NamedTuple):
+    """Every head's answer for the searched crops."""
+
+    taps: list[Tensor]
+    keys: Tensor
+    fused: Tensor
+    edges: Tensor
+    masks: Tensor
+    scores: Tensor
+    boxes: Tensor  # (3, B, 4), in the order of BRANCHES
+
+
+def _blur(reference: Tensor, stranger: Tensor, amount: Tensor) -> Tensor:
+    """Turn each cell's vector towards a stranger's. Its length stays, or that would give the swap away."""
+    mixed = reference + amount * (stranger - reference)
+    length, new_length = (cells.float().square().sum(1, keepdim=True) + 1e-6 for cells in (reference, mixed))
+    return mixed * (length / new_length).sqrt()
+
+
+def run_heads(network: Network, batch: Batch) -> Outputs:
+    rows = batch.searched
+    taps = network.backbone(batch.crops)
+    keys, appearance = network.embed(taps)
+    references = network.pool(keys, batch.boxes)[batch.references[rows]]
+    strangers = references.detach().roll(len(rows) // 2, 0).transpose(2, 3)
+    references = _blur(references, strangers, batch.blur[rows])
+    if len(rows) < len(keys):
+        keys, appearance, taps = keys[rows], appearance[rows], [tap[rows] for tap in taps]
+    fused = network.fuse(keys, appearance, references)
+    edges, masks = network.corner_head(fused), network.mask_head(fused, taps).float()
+    boxes = torch.stack([network.box_head(fused), network.decode(edges), mask_to_box(masks)])
+    return Outputs(taps, keys, fused, edges, masks, network.score(fused, edges), boxes)
+
+
+def _mean(values: Tensor, chosen: Tensor) -> Tensor:
+    return (values * chosen).sum() / chosen.sum().clamp(min=1)
+
+
+def _edge_loss(edges: Tensor, truth: Tensor) -> Tensor:
+    """Cross-entropy against the two bins either side of each true edge. It makes the maps' spread mean something."""
+    bins = edges.shape[-1]
+    place = (truth * bins - 0.5).clamp(0, bins - 1)
+    target = (1 - (torch.arange(bins, device=edges.device) - place[..., None]).abs()).clamp(min=0)
+    return -(target * (edges + 1e-7).log()).sum(-1).mean(-1)
+
+
+def _box_mask_loss(masks: Tensor, truth: Tensor) -> Tensor:
+    """What a box says of a mask: it reaches every row and column of the box, and no others."""
+    steps = (torch.arange(masks.shape[-1], device=masks.device) + 0.5) / masks.shape[-1]
+    inside = (steps > truth[:, :2, None]) & (steps < truth[:, 2:, None])
+    # Not amax: compiled in bfloat16, its gradient can be 0 / 0.
+    return cross_entropy(
+        torch.stack([masks.max(1).values, masks.max(2).values], 1), inside.float(), reduction="none"
+    ).mean((1, 2))
+
+
+def guided_masks(network: Network, batch: Batch, out: Outputs) -> tuple[Tensor, Tensor]:
+    """The segmenter's logits, guided by an appearance model learned from the object's other crops; and their IoU."""
+    assert network.segmenter is not None
+    with torch.autocast(out.keys.device.type, enabled=False):
+        keys, others = out.keys.float(), torch.stack([batch.references, batch.references[batch.references]], 1)
+        labels = nn.functional.adaptive_avg_pool2d(batch.masks / 255, keys.shape[-1])[others]
+        scores = appearance_scores(
+            fit_appearance(keys[others], labels, keys.new_full(others.shape, 0.5)), keys[:, None]
+        )
+    logits = network.segmenter(out.fused, out.taps, scores[:, 0], out.masks)
+    return logits, mask_overlap(logits, batch.masks)
+
+
+def mask_overlap(logits: Tensor, masks: Tensor) -> Tensor:
+    found, true = nn.functional.interpolate(logits[:, None], masks.shape[-1], mode="bilinear")[:, 0] > 0, masks > 127
+    return (found & true).sum((1, 2)) / (found | true).sum((1, 2)).clamp(min=1)
+
+
+class Objective(nn.Module):
+    """Phase 1 trains the backbone and the heads, 2 the selector and 3 the segmenter. Returns the loss and an IoU."""
+
+    def __init__(self, network: Network, phase: int) -> None:
+        super().__init__()
+        self.network, self.phase = network, phase
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        out, rows = run_heads(self.network, batch), batch.searched
+        truth, present, masked = batch.boxes[rows], batch.present[rows], batch.masked[rows]
+        iou, giou = overlaps(out.boxes, truth)
+        corners, corner_iou = out.boxes[1], iou[1].detach()
+        if self.phase == 2:
+            assert self.network.selector is not None
+            choice = nn.functional.cross_entropy(
+                self.network.selector(out.fused).float(), iou.argmax(0), reduction="none"
+            )
+            return _mean(choice, present), _mean(corner_iou, present)
+
+        if self.phase == 3:
+            (logits, overlap), true = guided_masks(self.network, batch, out), batch.masks / 255
+            both = (logits.sigmoid() * true).sum((1, 2))
+            soft_iou = both / ((logits.sigmoid() + true).sum((1, 2)) - both + 1)
+            loss = 4 * cross_entropy(logits, true, reduction="none").mean((1, 2)) + 1 - soft_iou
+            return _mean(loss, masked & present), _mean(overlap, masked & present)
+
+        true_masks = nn.functional.avg_pool2d(
+            batch.masks[rows].float() / 255, batch.masks.shape[-1] // out.masks.shape[-1]
+        )
+        mask = cross_entropy(out.masks, true_masks, reduction="none").mean((1, 2))
+        score = cross_entropy(out.scores, torch.stack([corner_iou * present, present.float()], 1), reduction="none")
+        if self.network.config.design == "paper":  # equation 9
+            squared = ((corners - truth) * self.network.config.crop).square().mean(1)
+            loss = _mean(1000 * (1 - giou[0]) + squared, present) + 1000 * _mean(mask, masked) + score.mean()
+        else:
+            box = 2 * (1 - giou[1]) + 5 * (corners - truth).abs().mean(1) + 0.25 * _edge_loss(out.edges, truth)
+            mask = torch.where(masked, 4 * mask, 0.3 * _box_mask_loss(out.masks, truth))
+            loss = _mean(box + 0.2 * (1 - giou[0]), present) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
+        return loss, _mean(corner_iou, present)

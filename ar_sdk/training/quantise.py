@@ -1,0 +1,77 @@
+"""The int8 graph that CPUs with VNNI run: static quantisation, calibrated on training crops."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+from ar_sdk.engines.runtime import onnxruntime
+from ar_sdk.io.atomic import replacing
+from ar_sdk.networks.alpha_refine import Network
+from ar_sdk.networks.export import export_step
+from ar_sdk.networks.storage import load_network
+from ar_sdk.training.batches import Batch
+from ar_sdk.weight_files import digest, int8_path
+
+assert onnxruntime  # loaded first, with its telemetry off
+from onnxruntime import quantization  # noqa: E402
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, network: Network, batches: Iterable[Batch]) -> None:
+        self._feeds = self._make(network, batches)
+
+    @staticmethod
+    def _make(network: Network, batches: Iterable[Batch]) -> Iterator[dict[str, np.ndarray]]:
+        for batch in batches:
+            references = network.pool(network.embed(network.backbone(batch.crops))[0], batch.boxes)
+            feed = {"crops": batch.crops, "reference": references[batch.references]}
+            for rows in torch.arange(len(references)).split(4):
+                yield {name: tensor[rows].contiguous().numpy() for name, tensor in feed.items()}
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
+
+
+def _heavy_nodes(model: onnx.ModelProto) -> list[str]:
+    """The convolutions, and the sums, ReLUs and pooling that join them. The attention's gate and the heat maps stay exact."""
+    chosen, produced = [], set()
+    for node in model.graph.node:
+        if node.op_type == "Conv":
+            take = not any(part in node.input[1] for part in ("channel_attention", "corner_head.layers.1"))
+        else:
+            take = node.op_type in ("Relu", "Add", "MaxPool", "Resize") and not produced.isdisjoint(node.input)
+        if take:
+            chosen.append(node.name)
+            produced.update(node.output)
+    return chosen
+
+
+def quantise(weights: Path, batches: Iterable[Batch]) -> Path:
+    """Write the int8 `locate` graph beside `weights`, marked as theirs."""
+    network = load_network(weights)
+    model = export_step(network, "locate")
+    logging.disable(logging.WARNING)  # it advises a pre-processing that the export has already done
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder) / "int8.onnx"
+            quantization.quantize_static(
+                model,
+                output,
+                _Calibration(network, batches),
+                nodes_to_quantize=_heavy_nodes(model),
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.05},
+            )
+            model = onnx.load(output)
+    finally:
+        logging.disable(logging.NOTSET)
+    onnx.helper.set_model_props(model, {"weights": digest(weights)})
+    with replacing(int8_path(weights)) as temporary:
+        temporary.write_bytes(model.SerializeToString())
+    return int8_path(weights)
