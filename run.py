@@ -34,7 +34,7 @@ def set_up(extras: str) -> None:
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True)
     pip = "-m", "pip", "--quiet", "--disable-pip-version-check"
-    python(*pip, "install", "--no-compile", TORCH, "--editable", f"{ROOT}{extras}")
+    python(*pip, "install", TORCH, "--editable", f"{ROOT}{extras}")
     # Two OpenCV wheels overwrite each other, so one goes before the other comes.
     python(*pip, "uninstall", "--yes", "opencv-python")
     python(*pip, "install", "--force-reinstall", "--no-deps", OPENCV)

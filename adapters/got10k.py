@@ -81,7 +81,7 @@ class Got10kAdapter(_SequenceLoop, Adapter):
 
 
 class Got10kTracker(_SequenceLoop):
-    """Any tracker that `ar_sdk.wrap` takes or returns, or a `Follower`, with the interface that got10k's experiments call.
+    """Any tracker that `ar_sdk.wrap` takes or returns, or a `Follower`, as got10k's experiments call it.
 
     It is refined only if it was wrapped. A frame without a box repeats the last one.
     """

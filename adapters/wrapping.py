@@ -36,7 +36,8 @@ def _adapter_for(tracker: Any) -> type[Adapter]:
         if has("init", "track"):
             return PysotAdapter
     raise TypeError(
-        f"{tracker!r:.80} is not a tracker of pytracking, pysot, got10k or OpenCV. Any object like this will do:\n\n{PROTOCOL}"
+        f"{tracker!r:.80} is not a tracker of pytracking, pysot, got10k or OpenCV. "
+        f"Any object like this will do:\n\n{PROTOCOL}"
     )
 
 

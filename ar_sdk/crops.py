@@ -18,7 +18,7 @@ def samples_per_pixel(window: Box, size: int) -> int:
 
 
 def crop(frame: Frame, window: Box, size: int, samples: int | None = None) -> np.ndarray:
-    """The window as uint8 RGB (size, size, 3), black beyond the frame. The time is bounded whatever the window's size."""
+    """The window as uint8 RGB (size, size, 3), black beyond the frame. A larger window costs little more."""
     samples = samples or samples_per_pixel(window, size)
     if is_tensor(frame.pixels):
         from ar_sdk.networks.device_crops import crop_windows

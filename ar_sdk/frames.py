@@ -32,7 +32,8 @@ class Frame:
         if region.dtype != np.uint8:
             if not (region.min() >= 0 and region.max() <= 1):
                 raise ValueError(
-                    f"The frame holds floats from {region.min():.3g} to {region.max():.3g}: pass uint8, or floats from 0 to 1."
+                    f"The frame holds floats from {region.min():.3g} to {region.max():.3g}: "
+                    "pass uint8, or floats from 0 to 1."
                 )
             region = np.rint(region * np.float32(255)).astype(np.uint8)
         if region.strides[2] > region.strides[1] > 0:  # channels first, which OpenCV interleaves far faster than numpy

@@ -92,16 +92,10 @@ class Target:
         query = last.query if last and still else Query(start, self.reference)
         best = yield query
         if not still:
-            for again in (
-                lambda: best.score < tuning.retry and start.iou(coarse) < 0.75 and coarse,
-                lambda: (
-                    best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle and best.box
-                ),
-            ):
-                if box := again():
-                    other = yield query._replace(box=box)
-                    if other.score > best.score - 0.02:
-                        query, best = query._replace(box=box), other
+            if best.score < tuning.retry and start.iou(coarse) < 0.75:
+                query, best = yield from _better(query, best, coarse)
+            if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
+                query, best = yield from _better(query, best, _snapped(best.box))
 
         found = usable(best.box) and best.presence >= 0.5 and _within(best.box, coarse, tuning.reach * WINDOW)
         weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
@@ -130,7 +124,19 @@ class Target:
             last.found.w * (coarse.w / origin.w) ** tuning.growth,
             last.found.h * (coarse.h / origin.h) ** tuning.growth,
         )
-        return carried.towards(coarse, tuning.pull)
+        return _snapped(carried.towards(coarse, tuning.pull))
+
+
+def _better(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[Query, Look]]:
+    """Look again round `box`, and keep the new answer unless it scores clearly lower."""
+    other = yield (again := query._replace(box=box))
+    return (again, other) if other.score > look.score - 0.02 else (query, look)
+
+
+def _snapped(box: Box) -> Box:
+    """Rounded to about a hundredth of its size, so that one answer's rounding errors do not grow in the next."""
+    step = 2.0 ** math.floor(math.log2(min(box.w, box.h) / 64))
+    return Box(*(round(value / step) * step for value in box))
 
 
 def _within(box: Box, coarse: Box, factor: float) -> bool:

@@ -28,7 +28,7 @@ class Result:
 
     @property
     def rotated_box(self) -> np.ndarray:
-        """The corners (4, 2) of the smallest rectangle round the mask, as x, y. The upright box's if the mask is empty."""
+        """The corners (4, 2), as x, y, of the smallest rectangle round the mask; the box's if that is empty."""
         contours, _ = cv2.findContours(self.mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         if not contours:
             left, top, right, bottom = self.box.corners

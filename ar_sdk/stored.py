@@ -27,8 +27,8 @@ def _check_length(source: Source, file: BoxFile, frames: int) -> None:
         )
     if not file.many and len(file.rows) < frames:
         raise ValueError(
-            f"{file.path}, line {file.rows[-1].line}: it ends after {len(file.rows)} boxes, but {source.path} has {frames} "
-            "frames. Give a line for each, with 0,0,0,0 where the object is absent."
+            f"{file.path}, line {file.rows[-1].line}: it ends after {len(file.rows)} boxes, but {source.path} "
+            f"has {frames} frames. Give a line for each, with 0,0,0,0 where the object is absent."
         )
 
 

@@ -13,7 +13,9 @@ def read(tmp_path, text, reader=read_boxes):
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, seed):
     rng = np.random.default_rng(seed)
     boxes = (rng.uniform(1, 900, (rng.integers(1, 30), 4)) - [20, 20, 0, 0]).round(rng.integers(3))
-    separator, mark = rng.choice([(",", "."), (", ", "."), ("\t", "."), (" ", "."), ("   ", "."), (";", ","), ("\t", ",")])
+    separator, mark = rng.choice(
+        [(",", "."), (", ", "."), ("\t", "."), (" ", "."), ("   ", "."), (";", ","), ("\t", ",")]
+    )
     lines = [separator.join(f"{value:g}".replace(".", mark) for value in box) + " " * rng.integers(3) for box in boxes]
     if rng.random() < 0.5:
         lines.insert(0, separator.join(rng.choice([["x", "y", "w", "h"], ["Left", "Top", "WIDTH", "Height"]])))

@@ -34,7 +34,9 @@ def test_track_writes_boxes_video_and_masks(cli, tmp_path, shots, box, tracker):
     assert len(list(Source(tmp_path / "out.mp4"))) == 10
     masks = sorted((tmp_path / "masks").iterdir())
     assert [path.name for path in masks] == [f"{index:05d}.png" for index in range(10)]
-    assert all((read_labels(path) != shot.mask).sum() < 0.3 * shot.mask.sum() for path, shot in zip(masks, shots, strict=False))
+    assert all(
+        (read_labels(path) != shot.mask).sum() < 0.3 * shot.mask.sum() for path, shot in zip(masks, shots, strict=False)
+    )
     assert cli(*command, tmp_path / "plain.txt")[0] == 0 and (tmp_path / "plain.txt").read_text() == out.read_text()
 
 
@@ -63,7 +65,9 @@ def test_a_failure_is_one_line_and_destroys_nothing(cli, tmp_path, monkeypatch, 
     files = {"junk.mp4": "junk", "out.txt": "earlier"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    status, printed = cli("track", "--box", box, "--out", "out.txt", *(frames if word == "FRAMES" else word for word in change))
+    status, printed = cli(
+        "track", "--box", box, "--out", "out.txt", *(frames if word == "FRAMES" else word for word in change)
+    )
     assert status == 1 and words in printed and printed.count("\n") == 1
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
 
@@ -90,7 +94,7 @@ def test_an_interrupt_keeps_earlier_outputs_and_the_finished_frames(cli, tmp_pat
 
 def test_a_full_disk_leaves_whole_lines(tmp_path, frames, box):
     pytest.importorskip("resource")
-    limit = "import resource, ar_sdk.cli.main as cli; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); exit(cli.main())"
+    limit = "import resource as r, ar_sdk.cli.main as cli; r.setrlimit(r.RLIMIT_FSIZE, (100, 100)); exit(cli.main())"
     command = [sys.executable, "-B", "-c", limit, "track", frames, "--box", box, "--out", tmp_path / "out.txt"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr
@@ -117,8 +121,14 @@ class TestRefine:
     def refine(self, cli, tmp_path, frames):
         def run(lines, *options):
             (tmp_path / "in.txt").write_text("\n".join(lines))
-            status, printed = cli("refine", frames, "--boxes", tmp_path / "in.txt", "--out", tmp_path / "out.txt", *options)
-            return [line.split(",") for line in (tmp_path / "out.txt").read_text().splitlines()] if status == 0 else printed
+            status, printed = cli(
+                "refine", frames, "--boxes", tmp_path / "in.txt", "--out", tmp_path / "out.txt", *options
+            )
+            return (
+                [line.split(",") for line in (tmp_path / "out.txt").read_text().splitlines()]
+                if status == 0
+                else printed
+            )
 
         return run
 
@@ -144,7 +154,9 @@ class TestRefine:
 
     def test_mot_keeps_its_order_and_columns_and_text_stays_text(self, refine, coarse, shots, tmp_path):
         lines = [f"{i + 1},7,{','.join(map(str, box))},0.5,=1+1,-1" for i, box in enumerate(coarse)]
-        rows = refine(["3,9,600,50,40,40,1,rock,-1", *lines], "--masks", tmp_path / "masks", "--video", tmp_path / "out.mp4")
+        rows = refine(
+            ["3,9,600,50,40,40,1,rock,-1", *lines], "--masks", tmp_path / "masks", "--video", tmp_path / "out.mp4"
+        )
         assert rows[0] == ["3", "9", "600", "50", "40", "40", "1", "rock", "-1"]
         assert [row[:2] + row[6:] for row in rows[1:]] == [[str(i + 1), "7", "0.5", "'=1+1", "-1"] for i in range(8)]
         assert mean_iou(np.array([row[2:6] for row in rows[1:]], float), shots[:8]) > 0.85
@@ -185,7 +197,9 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
-    assert {path.name for path in (ROOT / "ar_sdk").iterdir()} <= {path.name for path in (tmp_path / "site/ar_sdk").iterdir()}
+    assert {path.name for path in (ROOT / "ar_sdk").iterdir()} <= {
+        path.name for path in (tmp_path / "site/ar_sdk").iterdir()
+    }
     code = "import ar_sdk.weights as w, ar_sdk.cli.main as cli; print(w.__file__); exit(cli.main(['demo']))"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith(str(tmp_path))

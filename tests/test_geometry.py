@@ -28,7 +28,9 @@ def test_a_spot_lands_in_the_crop_where_the_mapping_says(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_device_crop_equals_the_host_crop(seed, shots):
     window, pixels, bgr = random_window(np.random.default_rng(seed)), shots[0].pixels, seed % 2 == 0
-    on_device = crop_windows(Frame(torch.from_numpy(pixels), (854, 480), bgr), [window], 64, samples_per_pixel(window, 64))
+    on_device = crop_windows(
+        Frame(torch.from_numpy(pixels), (854, 480), bgr), [window], 64, samples_per_pixel(window, 64)
+    )
     on_host = crop(as_frame(pixels, "bgr" if bgr else "rgb"), window, 64)
     assert np.abs(on_device[0].numpy().astype(int) - on_host).max() <= 3
 

@@ -49,7 +49,9 @@ def test_every_configuration_uses_its_reference_and_survives_a_file(design, corr
     found.boxes.sum().backward()
     assert references.grad.abs().sum() > 0
     save_network(network, tmp_path / "net.safetensors")
-    assert torch.allclose(load_network(tmp_path / "net.safetensors").locate(crops, references).boxes, found.boxes, atol=1e-3)
+    assert torch.allclose(
+        load_network(tmp_path / "net.safetensors").locate(crops, references).boxes, found.boxes, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("chosen", range(3))
@@ -114,9 +116,13 @@ def test_the_export_agrees_with_torch_and_runs_the_example(cli, tmp_path, shots)
     assert str(ROOT).encode() not in (tmp_path / "net.onnx").read_bytes()
     crops = np.stack([shot.pixels[170:298, 100:228] for shot in shots[:3]])
     reference = np.random.default_rng(0).normal(0, 0.1, (3, 64, 8, 8)).astype(np.float32)
-    boxes, scores = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(["boxes", "scores"], {"crops": crops, "reference": reference})
+    boxes, scores = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
+        ["boxes", "scores"], {"crops": crops, "reference": reference}
+    )
     expected = load_network(FAST).locate(torch.from_numpy(crops), torch.from_numpy(reference))
-    assert boxes == pytest.approx(expected.boxes.numpy(), abs=1e-4) and scores == pytest.approx(expected.scores.numpy(), abs=1e-4)
+    assert boxes == pytest.approx(expected.boxes.numpy(), abs=1e-4) and scores == pytest.approx(
+        expected.scores.numpy(), abs=1e-4
+    )
     example = runpy.run_path(ROOT / "examples/onnx_only.py")["OnnxRefiner"](tmp_path / "net.onnx", *shots[0][:2])
     assert mean_iou([example.refine(shot.pixels, loose(shot.box)) for shot in shots], shots) > 0.85
 

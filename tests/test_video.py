@@ -16,7 +16,8 @@ PICTURE[:16, :16] = 255
 def encode(path, codec, pixel_format, rotation=0, options=None, frames=(PICTURE,) * 3):
     with av.open(path, "w", options=options or {}) as container:
         stream = container.add_stream(codec, 25)
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], pixel_format
+        context = stream.codec_context
+        (context.height, context.width), context.pix_fmt = frames[0].shape[:2], pixel_format
         if rotation:
             stream.set_display_rotation(rotation)
         for pixels in frames:
@@ -44,14 +45,15 @@ def test_written_video_is_h264_with_the_sources_timing_at_any_size(tmp_path):
         for time in times:
             writer.write(np.full((47, 63, 3), (200, 60, 20), np.uint8), time)
     with av.open(tmp_path / "out.mp4") as container:
-        assert (container.streams.video[0].name, container.streams.video[0].pix_fmt) == ("h264", "yuv420p")
+        assert ((codec := container.streams.video[0].codec_context).name, codec.pix_fmt) == ("h264", "yuv420p")
     pictures = list(Source(tmp_path / "out.mp4"))
     assert [picture.time for picture in pictures] == times
     assert pictures[0].pixels[9, 9].tolist() == pytest.approx([200, 60, 20], abs=4)
 
 
 @pytest.mark.parametrize(
-    ("name", "codec", "options"), [("a.mp4", "libx264", {"movflags": "faststart"}), ("a.mkv", "libx264", {}), ("a.avi", "mpeg4", {})]
+    ("name", "codec", "options"),
+    [("a.mp4", "libx264", {"movflags": "faststart"}), ("a.mkv", "libx264", {}), ("a.avi", "mpeg4", {})],
 )
 def test_a_truncated_video_is_reported_after_its_frames(tmp_path, shots, name, codec, options):
     path, read = encode(tmp_path / name, codec, "yuv420p", 0, options, [shot.pixels for shot in shots]), []

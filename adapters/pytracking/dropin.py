@@ -31,7 +31,7 @@ __path__.append(str(Path(__file__).parents[1] / "{name}"))
 
 
 def refined_class(name: str, module: str) -> type:
-    """The class that pytracking's runners build from `params`. A parameter file may set `ar_model` and `ar_feedback`."""
+    """The class that the runners build from `params`. A parameter file may set `ar_model` and `ar_feedback`."""
     patch()
     original = importlib.import_module(f"pytracking.tracker.{name}").get_tracker_class()
 

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     bench, rows = Bench(options.model_settings(arguments), arguments.seconds), []
     print(
-        f"{bench.refiner.spec.label} on {bench.device}, {bench.refiner.spec.threads} threads, synthetic frames, times in ms"
+        f"{bench.refiner.spec.label} on {bench.device}, {bench.refiner.spec.threads} threads, synthetic frames, in ms"
     )
     print(f"{'':34}{'median':>9}{'99th':>9}{'baseline':>10}{'speed':>8}")
     groups = [getattr(bench, name)() for name in arguments.only]

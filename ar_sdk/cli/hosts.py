@@ -1,4 +1,4 @@
-"""`ar-sdk pytracking`."""
+"""`ar-sdk pytracking` and `ar-sdk vot`."""
 
 import argparse
 import subprocess
@@ -7,10 +7,17 @@ from pathlib import Path
 
 from ar_sdk.adapters.pytracking import dropin
 from ar_sdk.adapters.pytracking.fixes import check_root
-from ar_sdk.cli.options import Commands
+from ar_sdk.adapters.vot import serve
+from ar_sdk.cli import options
 
 
-def register(commands: Commands) -> None:
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("vot", help="serve a tracker to vot-toolkit, as the command in trackers.ini")
+    parser.add_argument("--masks", action="store_true", help="report masks, and not boxes")
+    options.add_tracker(parser)
+    options.add_model(parser)
+    parser.set_defaults(run=lambda arguments: serve(lambda: options.make_tracker(arguments), arguments.masks))
+
     actions = commands.add_parser("pytracking", help="refine a pytracking clone's trackers").add_subparsers(
         required=True
     )

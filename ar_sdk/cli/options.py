@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ar_sdk.adapters.wrapping import TRACKERS
+from ar_sdk.adapters.wrapping import TRACKERS, create
 from ar_sdk.boxes import Box
+from ar_sdk.refiner import Refiner
+from ar_sdk.trackers.base import Tracking
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -63,3 +65,9 @@ def add_tracker(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-feedback", action="store_true", help="refine the output, and leave the tracker's state alone"
     )
+
+
+def make_tracker(arguments: argparse.Namespace, refine: bool = True) -> Tracking:
+    """From the options that `add_tracker` and `add_model` add."""
+    refiner = Refiner(**model_settings(arguments)) if refine else None
+    return create(arguments.tracker, refiner, not arguments.no_feedback, arguments.tracker_weights, arguments.device)

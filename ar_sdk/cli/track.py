@@ -1,13 +1,13 @@
 """`ar-sdk track`."""
 
 import argparse
+import copy
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
-from ar_sdk.adapters.wrapping import create
 from ar_sdk.boxes import Box, as_box
 from ar_sdk.cli import options
 from ar_sdk.cli.streaming import progress
@@ -15,7 +15,6 @@ from ar_sdk.drawing import draw
 from ar_sdk.io.box_files import format_number
 from ar_sdk.io.outputs import Outputs
 from ar_sdk.io.video import Source
-from ar_sdk.refiner import Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
 from ar_sdk.trackers.follower import Follower
 
@@ -37,20 +36,16 @@ def register(commands: options.Commands) -> None:
 def _start(tracking: Tracking, pixels: np.ndarray, box: Box, with_mask: bool) -> Tracked:
     box = as_box(box, pixels.shape[1::-1])
     tracking.start(pixels, box)
-    verdict = tracking.refiner.judge(pixels, box)._replace(box=box) if tracking.refiner and with_mask else None
-    if verdict:  # asking for masks must not change the boxes
-        tracking.refiner.initialize(pixels, box)  # type: ignore[union-attr]
-    return Tracked(box, None, verdict)
+    # A copy gives the first mask, so that asking for masks does not change the boxes.
+    verdict = copy.deepcopy(tracking.refiner).judge(pixels, box) if tracking.refiner and with_mask else None
+    return Tracked(box, None, verdict and verdict._replace(box=box))
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.masks and arguments.no_refine:
         raise ValueError("Masks come from the refiner: leave out --masks or --no-refine.")
     source, box = Source(arguments.input), arguments.box
-    refiner = None if arguments.no_refine else Refiner(**options.model_settings(arguments))
-    tracking = create(
-        arguments.tracker, refiner, not arguments.no_feedback, arguments.tracker_weights, arguments.device
-    )
+    tracking = options.make_tracker(arguments, not arguments.no_refine)
     began = time.perf_counter()
     with (
         Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,

@@ -76,7 +76,8 @@ def train(arguments: argparse.Namespace) -> None:
     from ar_sdk.training.trainer import Recipe, Trainer
 
     config = replace(CONFIGS[arguments.config], **_given(arguments, Config))
-    trainer = Trainer(config, Recipe(**_given(arguments, Recipe) | {"data": dict(arguments.data)}), arguments.out)
+    arguments.data = dict(arguments.data)
+    trainer = Trainer(config, Recipe(**_given(arguments, Recipe)), arguments.out)
     network = trainer.train()
     if trainer.rank > 0:
         return

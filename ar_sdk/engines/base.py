@@ -57,7 +57,7 @@ class Engine(ABC):
         """Answer each query."""
 
     def remember(self, reference: Any, look: Look) -> Any:
-        """The reference for later frames, given that `look` found the object. Most engines keep to the first frame's."""
+        """The reference for later frames, given that `look` found the object. By default it stays as it is."""
         return reference
 
     @abstractmethod

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from ar_sdk.config import Config
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.network import PAPER_TUNING, NetworkEngine, OfficialEngine, Steps
-from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, int8_path, packaged, read_weights
+from ar_sdk.weight_files import OFFICIAL_SUFFIXES, describe, digest, find_weights, int8_path, packaged, read_weights
 
 if TYPE_CHECKING:
     import torch
@@ -112,7 +112,7 @@ def _steps(spec: ModelSpec, path: Path, config: Config | None) -> Steps:
             quantised = open_session(int8_path(path).read_bytes(), threads)
             if quantised.get_modelmeta().custom_metadata_map.get("weights") == digest(path):
                 return quantised
-        if config and config.trunk == Config():
+        if config and describe(path) == describe(find_weights("fast")):  # the packaged graphs fit it
             return open_session(packaged(f"{step}.onnx").read_bytes(), threads, read_weights(path)[1])
         from ar_sdk.networks.export import export_step
         from ar_sdk.networks.storage import load_network

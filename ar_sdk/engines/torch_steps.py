@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ar_sdk.boxes import Box
 from ar_sdk.config import WINDOW
@@ -17,15 +15,7 @@ from ar_sdk.engines.network import host_crops
 from ar_sdk.frames import Frame, is_tensor
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.device_crops import crop_windows
-
-
-def fold_norms(network: nn.Module) -> None:
-    """Merge each batch normalisation into the convolution before it."""
-    for module in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(module, norm_name, nn.Identity())
+from ar_sdk.networks.layers import fold_norms
 
 
 class TorchSteps:

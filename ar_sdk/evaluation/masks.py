@@ -1,4 +1,4 @@
-"""DAVIS's unsupervised protocol: region overlap J and boundary accuracy F, with tracks matched to objects one to one."""
+"""DAVIS's unsupervised protocol: region overlap J and boundary accuracy F, with one track for each object."""
 
 import math
 from collections import defaultdict

@@ -22,6 +22,7 @@ FRAMES_SHOWN = 4
 SIDE = 300
 TRUTH = (255, 214, 0)
 COLOURS = {"before": "#d32f2f", "after": "#00874a"}
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f23; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -115,6 +116,6 @@ def render(summary: dict[str, Any], outcomes: list[Outcome]) -> str:
         body.append(_table([["Sequence", *map(str.capitalize, scored[0].runs)], *rows]))
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>ar-sdk evaluation</title><style>{STYLE}</style>{''.join(body)}</html>"
     )

@@ -72,7 +72,7 @@ def run_key(settings: object, inputs: Iterable[Path]) -> str:
 
 
 def _stored_results(folder: Path, name: str) -> Path:
-    """Where pytracking, pysot, got10k and vot-toolkit put a sequence's boxes. One sequence's file may be given itself."""
+    """Where pytracking, pysot, got10k and vot-toolkit put a sequence's boxes. `folder` may be the file itself."""
     places = [folder, folder / f"{name}.txt", folder / name / f"{name}_001.txt", folder / f"{name}.csv"]
     places += [folder / f"{name.replace('.', mark)}.txt" for mark in "-_"]  # OTB's Jogging.1
     if path := next(filter(Path.is_file, places), None):
@@ -83,7 +83,11 @@ def _stored_results(folder: Path, name: str) -> Path:
 def _track(setup: Setup, source: Source, first: Box) -> Run:
     assert setup.tracker
     refiner = Refiner(**setup.refiner) if setup.refiner else None
-    tracking, boxes, seconds = create(setup.tracker, refiner, setup.feedback, setup.weights, setup.device), [], 0.0
+    tracking, boxes, seconds = (
+        create(setup.tracker, refiner, setup.feedback, setup.weights, setup.device),
+        list[Box](),
+        0.0,
+    )
     for picture in source:
         began = time.perf_counter()
         if boxes:

@@ -150,17 +150,16 @@ class Bench:
             "OpenCV": lambda: cv2.GaussianBlur(image, (0, 0), 5),
         }
         for name, burden in burdens.items():
-            host, frames = _Replay(itertools.cycle(self.coarse), burden), itertools.cycle(self.shots)
-            wrapped: Any = adapt(host, self.refiner)
-            wrapped.initialize(image, self.shots[0].box)
-            both = timed(lambda: wrapped.track(next(frames).pixels))  # noqa: B023
-            yield self.compare(
-                f"wrapped, {name} host: our part", lambda: both() - host.seconds, "refine alone", self.refining()
-            )
-            if name != "idle":
-                yield self.compare(
-                    f"wrapped, {name} host: its part", lambda: both() and host.seconds, "the host alone", timed(burden)
-                )
+            yield from self._taking_turns(name, burden)
+
+    def _taking_turns(self, name: str, burden: Callable[[], Any]) -> Iterator[Timing]:
+        host, frames = _Replay(itertools.cycle(self.coarse), burden), itertools.cycle(self.shots)
+        wrapped: Any = adapt(host, self.refiner)
+        wrapped.initialize(*self.shots[0][:2])
+        both, case = timed(lambda: wrapped.track(next(frames).pixels)), f"wrapped, {name} host"
+        yield self.compare(f"{case}: our part", lambda: both() - host.seconds, "refine alone", self.refining())
+        if name != "idle":
+            yield self.compare(f"{case}: its part", lambda: both() and host.seconds, "the host alone", timed(burden))
 
     def batches(self) -> Iterator[Timing]:
         for count in (8, 100):
@@ -176,7 +175,8 @@ class Bench:
         def python(code: str) -> Work:
             return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
 
-        code = f"import ar_sdk, numpy; ar_sdk.Refiner({self.refiner.spec.model!r}, 'cpu').refine(numpy.eye(480), (9, 9, 99, 99))"
+        code = f"import ar_sdk, numpy; refiner = ar_sdk.Refiner({self.refiner.spec.model!r}, 'cpu')\n"
+        code += "refiner.refine(numpy.eye(480), (9, 9, 99, 99))"
         yield self.compare(
             "from starting Python to a box", python(code), "import torch", python("import torch"), rounds=2
         )

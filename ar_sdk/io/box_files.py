@@ -52,7 +52,7 @@ class BoxFile:
 
     def cells_with(self, row: Row, box: Box, polygon: np.ndarray | None = None) -> list[str]:
         """The row, with `box` in this file's convention. A polygon's row takes `polygon`."""
-        if polygon is not None and len(row.cells) > 4:
+        if self.convention == "polygon" and polygon is not None and len(row.cells) > 4:
             return [format_number(value) for value in polygon.ravel().tolist()]
         cells = list(row.cells)
         for column, value in zip(self.columns, box.corners if self.convention == "corners" else box, strict=True):
@@ -60,20 +60,19 @@ class BoxFile:
         return cells
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator != " " else line.split()
+    return [cell.strip().strip('"').strip().replace("\N{MINUS SIGN}", "-") for cell in cells]
+
+
 def _split(lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
-    """Split by the separator that the file's rows of numbers use. Commas that do not separate are decimal."""
-    sample = [line for _, line in lines if len(re.findall(r"\d+", line)) >= 4][-20:]
-    spaced = all(len(words := line.split()) >= 4 and not any("," in (w[0], w[-1]) for w in words) for line in sample)
-    separator = next((mark for mark in ";|" if any(mark in line for line in sample)), None if spaced else ",")
-    for number, line in lines:
-        if separator:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        else:
-            cells = (
-                line.split("\t") if line.count("\t") >= 3 and not re.search(r"\d\t\t+\d|\d +\d", line) else line.split()
-            )
-        cells = [cell.strip().strip('"').replace("\N{MINUS SIGN}", "-") for cell in cells]
-        yield number, cells
+    """Split by the separator that finds the most numbers. Commas that do not separate are decimal."""
+    sample = [line for _, line in lines[:: len(lines) // 50 + 1]]
+    separator = max(
+        ";|,\t ", key=lambda mark: sum(bool(NUMBER.fullmatch(c)) for line in sample for c in _cells(line, mark))
+    )
+    # Tabs that line columns up come several at a time.
+    return ((number, _cells(re.sub(r"\t+", "\t", line), separator)) for number, line in lines)
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -111,8 +110,10 @@ class _Reader:
             )
         above = [row for row in rows[:start] if any(row[1])]
         self.header = above[-1] if above and sum(map(bool, above[-1][1])) >= 4 else None
+        if self.header and self.header[1][0] == "#":
+            del self.header[1][0]
         for number, cells in above:  # a first row with a slip in it must not pass for a title
-            if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= 3:
+            if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= max(3, sum(map(bool, cells)) - 1):
                 raise self.error(number, f"{','.join(cells)[:60]!r} is neither a header nor a whole box")
         self.rows = [(number, cells) for number, cells in rows[start:] if any(cells) and not cells[0].startswith("#")]
         self._drop_empty_columns()

@@ -37,7 +37,7 @@ ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
 
 @dataclass(frozen=True)
 class Sequence:
-    """Where one object's frames and truth are. Nothing is read until it is asked for, so one bad file spoils no other."""
+    """Where one object's frames and truth are. They are read late, so one bad file spoils no other."""
 
     name: str
     frames: Path  # a folder or a video
@@ -61,11 +61,10 @@ class Sequence:
             boxes = np.array([line[1:].split(b",")[:4] for line in text.split()], float)
         else:
             boxes = read_boxes(self.truth)
-        absent = ~(boxes[:, 2:] > 0).all(1)
+        boxes[~(boxes[:, 2:] > 0).all(1)] = np.nan
         for path in filter(Path.is_file, (self.truth.with_name(name) for name in ABSENCE_FILES)):
             marks = np.flatnonzero(np.array(path.read_text().replace(",", " ").split(), int))
-            absent[marks[marks < len(boxes)]] = True
-        boxes[absent] = np.nan
+            boxes[marks[marks < len(boxes)]] = np.nan
         return boxes
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -25,8 +25,12 @@ class Picture(NamedTuple):
     time: Fraction  # seconds since the first frame
 
 
+def _exact(ratio: Any) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
 class Source:
-    """Streams `Picture`s, holding one at a time. A damaged source raises ValueError after the frames that could be read."""
+    """Streams `Picture`s, one at a time. A damaged source raises ValueError after those that could be read."""
 
     def __init__(self, location: str | Path | list[Path]) -> None:
         self.images: list[Path] = []
@@ -49,7 +53,7 @@ class Source:
                 stream = container.streams.video[0]
                 self.length, self.rate = (
                     stream.frames or None,
-                    stream.average_rate or stream.guessed_rate or DEFAULT_RATE,
+                    _exact(stream.average_rate or stream.guessed_rate or DEFAULT_RATE),
                 )
         elif not self.is_camera:
             raise FileNotFoundError(
@@ -67,13 +71,15 @@ class Source:
 
     def _open(self) -> av.container.InputContainer:
         try:  # a playlist must not make FFmpeg open a network address
-            container = av.open(
-                str(self.path.resolve()), options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            container = av.open(str(self.path.resolve()), options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise ValueError(f"{self.path} is not a video that can be read: {error.strerror}.") from error
         streams = container.streams.video
-        if not streams or container.format.name == "tty" or max(streams[0].width, streams[0].height) > MAX_SIDE:
+        if (
+            not streams
+            or container.format.name == "tty"
+            or max(streams[0].codec_context.width, streams[0].codec_context.height) > MAX_SIDE
+        ):
             container.close()
             raise ValueError(f"{self.path} holds no video, or one over {MAX_SIDE} pixels a side.")
         return container
@@ -82,17 +88,17 @@ class Source:
         count, first, cause = 0, None, None
         with self._open() as container:
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             promised = max(Fraction(container.duration or 0, av.time_base), stream.frames / self.rate)
             start, end = Fraction(0), None  # of the packets met, in every stream
             try:
                 for packet in container.demux():
                     stamp = packet.dts if packet.pts is None else packet.pts
                     if stamp is not None and packet.time_base:
-                        start = min(start, stamp * packet.time_base)
-                        end = max(end or start, (stamp + (packet.duration or 0)) * packet.time_base)
+                        start = min(start, stamp * _exact(packet.time_base))
+                        end = max(end or start, (stamp + (packet.duration or 0)) * _exact(packet.time_base))
                     for frame in stream.decode(packet) if packet.stream is stream else ():
-                        now = count / self.rate if frame.pts is None else frame.pts * (stream.time_base or TIME_BASE)
+                        now = count / self.rate if frame.pts is None else frame.pts * _exact(stream.time_base)
                         first = now if first is None else first
                         pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                         yield Picture(np.ascontiguousarray(pixels), f"{count:05d}", now - first)
@@ -147,12 +153,11 @@ class VideoWriter:
         stream = self._stream
         pixels = cv2.copyMakeBorder(pixels, 0, pixels.shape[0] % 2, 0, pixels.shape[1] % 2, cv2.BORDER_REPLICATE)
         if self._last < 0:
-            stream.height, stream.width = pixels.shape[:2]
-            stream.pix_fmt, stream.time_base, stream.codec_context.time_base = "yuv420p", TIME_BASE, TIME_BASE
-            stream.codec_context.colorspace = (
-                6  # BT.601, which the conversion from RGB uses; players guess BT.709 for HD
-            )
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            codec = stream.codec_context
+            codec.height, codec.width = pixels.shape[:2]
+            codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
+            codec.colorspace = 6  # BT.601, which the conversion from RGB uses; players guess BT.709 for HD
+        frame = av.VideoFrame.from_ndarray(np.asarray(pixels, np.uint8), "rgb24")
         self._last = max(round(seconds / TIME_BASE), self._last + 1)
         frame.pts, frame.time_base = self._last, TIME_BASE
         self._container.mux(stream.encode(frame))

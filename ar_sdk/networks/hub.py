@@ -38,7 +38,7 @@ def import_transformers() -> ModuleType:
 
 
 def download(name: str) -> Path:
-    """The folder that holds the model. The Hub is asked, and progress shown, only if it is not yet in the Hub's cache."""
+    """The folder that holds the model. The Hub is asked only if the model is not yet in its cache."""
     try:
         import huggingface_hub
     except ImportError as error:
@@ -51,8 +51,8 @@ def download(name: str) -> Path:
         ]
     except Exception as error:  # the Hub's client raises its HTTP library's errors as well as its own
         raise OSError(
-            f"{name} could not be downloaded from huggingface.co ({type(error).__name__}). Connect once, or copy the "
-            f"Hub's cache from a machine that has it. For SAM 2.1, `model` may also be a folder with {' and '.join(FILES)}."
+            f"{name} could not be downloaded from huggingface.co ({type(error).__name__}). Connect once, or "
+            f"copy another machine's Hub cache. For SAM 2.1, `model` may be a folder with {' and '.join(FILES)}."
         ) from error
     return Path(paths[0]).parent
 

@@ -1,7 +1,10 @@
 """Small blocks that every network shares."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -10,6 +13,15 @@ def conv_block(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, d
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation), nn.BatchNorm2d(outputs), nn.ReLU()
     )
+
+
+def fold_norms(network: nn.Module) -> None:
+    """Merge each batch normalisation into the convolution before it."""
+    for module in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(module, norm_name, nn.Identity())
 
 
 def double(features: Tensor) -> Tensor:

@@ -6,14 +6,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ar_sdk.networks.hub import has_fast_bfloat16
+from ar_sdk.networks.layers import fold_norms
 from ar_sdk.networks.official import read_torch_file
-from ar_sdk.networks.pooling import precise_roi_pool, weighted_pool
+from ar_sdk.networks.pooling import weighted_pool
 from ar_sdk.networks.storage import load_network
 from ar_sdk.weight_files import find_weights
 
 
 class Features(nn.Module):
-    """Describes boxes (N, 4), as left, top, right, bottom in pixels, of one uint8 RGB image (H, W, 3): (N, widths[0])."""
+    """From one uint8 RGB image (H, W, 3) and boxes' corners (N, 4) in its pixels to features (N, widths[0])."""
 
     side: int  # the object's size in that image
     widths: tuple[int, ...]  # of the classifier's layers
@@ -29,10 +31,18 @@ class FastFeatures(Features):
     def __init__(self) -> None:
         super().__init__()
         self.network, self.pretrained = load_network(find_weights("fast")), {}
+        fold_norms(self.network)
 
     def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
-        keys, appearance = self.network.embed(self.network.backbone(image[None]))
-        return precise_roi_pool(torch.cat([6 * keys, appearance], 1), boxes / 8, 4, 4).flatten(1)
+        with torch.autocast(image.device.type, torch.bfloat16, has_fast_bfloat16(image.device)):
+            keys, appearance = self.network.embed(self.network.backbone(image[None]))
+        # A bin is about two cells wide, so one sample of the map's 2 x 2 means stands for the bin's own mean.
+        means = nn.functional.avg_pool2d(torch.cat([6 * keys, appearance], 1).float(), 2, 1, 1)
+        steps = (torch.arange(4, device=image.device) + 0.5) / 4
+        x, y = ((boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[..., None] * steps) / 8 + 0.5).unbind(1)
+        across, down = 2 * x / (means.shape[3] - 1) - 1, 2 * y / (means.shape[2] - 1) - 1
+        grid = torch.stack(torch.broadcast_tensors(across[:, None], down[:, :, None]), 3).flatten(1, 2)
+        return nn.functional.grid_sample(means, grid[None], align_corners=True)[0].transpose(0, 1).flatten(1)
 
 
 class VggFeatures(Features):
@@ -56,7 +66,7 @@ class VggFeatures(Features):
 
     @staticmethod
     def _taps(start: Tensor, end: Tensor, cells: int) -> Tensor:
-        """Adaptive RoIAlign along one axis: seven samples, each between two cells that are a bin apart. (N, 7, cells)."""
+        """Adaptive RoIAlign along one axis (N, 7, cells): each sample mixes two cells that are a bin apart."""
         size = ((end - start + 1).clamp(min=0) / 7)[:, None, None]
         spacing, index = size.round().clamp(min=1), torch.arange(cells, device=start.device)
         places = start[:, None, None] + size * torch.arange(7, device=start.device)[:, None]

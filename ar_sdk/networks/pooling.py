@@ -18,7 +18,7 @@ def bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
 
 
 def weighted_pool(features: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Mix the rows of `features` (N or 1, C, H, W) by `down` (N, rows, H), and its columns by `across` (N, columns, W)."""
+    """Mix `features` (N or 1, C, H, W) by weights `down` (N, rows, H) and `across` (N, columns, W)."""
     down, across = down.to(features.dtype), across.to(features.dtype)
     return torch.einsum("nih,nchj->ncij", down, torch.einsum("nchw,njw->nchj", features, across))
 

@@ -33,8 +33,8 @@ MIN_PIXELS = 16
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
     """IoU, and the share of `one` that lies in `other`."""
-    both, area = np.count_nonzero(one & other), np.count_nonzero(one)
-    return both / max(area + np.count_nonzero(other) - both, 1), both / max(area, 1)
+    both, area = int(np.count_nonzero(one & other)), int(np.count_nonzero(one))
+    return both / max(area + int(np.count_nonzero(other)) - both, 1), both / max(area, 1)
 
 
 class Segmenter:
@@ -189,7 +189,7 @@ class Segmenter:
         return True
 
     def _drop_duplicates(self, cuts: dict[int, Cut], size: tuple[int, int]) -> None:
-        """Of two tracks that have come to follow one object, the older keeps it, and the other waits for the detector."""
+        """Of two tracks that follow one object, the older keeps it, and the other waits for the detector."""
         for id in sorted(cuts, reverse=True):
             near = (other for other in cuts if other < id and self._tracks[id].box.iou(self._tracks[other].box) > 0.7)
             if any(_overlap(cuts[id].mask(size), cuts[other].mask(size))[0] > 0.7 for other in near):

@@ -1,4 +1,4 @@
-"""Follows one object's mask: the refiner finds its window, the appearance model scores it, and a network cuts it out."""
+"""One object's mask: the refiner finds its window, the appearance model scores it, and a network cuts it out."""
 
 import copy
 from typing import Any, NamedTuple

@@ -140,7 +140,7 @@ class RTMDNet:
         centres, reach = boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:] * PADDING / 2
         start = (centres - reach).min(0) - 8 / scale
         width, height = (16 * math.ceil(side / 16 + 0.5) for side in ((centres + reach).max(0) - start) * scale)
-        window = Box(*start.tolist(), width / scale[0], height / scale[1])
+        window = Box(start[0], start[1], width / scale[0], height / scale[1])
         image = resample(frame, window, (width, height), samples_per_pixel(self.box, self.features.side))
         corners = np.hstack([centres - reach - start, centres + reach - start]) * np.tile(scale, 2)
         return self.features(torch.from_numpy(image).to(self.device), torch.from_numpy(corners).float().to(self.device))
@@ -151,7 +151,10 @@ class RTMDNet:
     def _train(self, positives: Tensor, negatives: Tensor, steps: int, rate: float) -> None:
         """Each step takes 32 positives, and the 96 of 1024 negatives that look most like the object."""
         layers, rate = self.classifier.layers, rate * self.features.rate
-        groups = [{"params": layers[:-1].parameters()}, {"params": layers[-1].parameters(), "lr": 10 * rate}]
+        groups: list[dict[str, Any]] = [
+            {"params": layers[:-1].parameters()},
+            {"params": layers[-1].parameters(), "lr": 10 * rate},
+        ]
         optimiser = torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=5e-4)
         for _ in range(steps):
             pool = self._pick(negatives, 1024)

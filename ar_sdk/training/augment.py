@@ -150,5 +150,5 @@ def degrade(image: np.ndarray, rng: Rng, resolution: float, grey: bool) -> np.nd
         small = np.maximum(size * resolution * np.exp(rng.normal(0, 0.2, 2)), 16).astype(int)
         image = cv2.resize(cv2.resize(cv2.blur(image, (3, 3)), tuple(small)), (size, size))
     if rng.random() < 0.1:
-        image = cv2.blur(image, tuple(rng.permutation([1, 2 * rng.integers(1, 5) + 1]).tolist()))
+        image = cv2.blur(image, tuple(rng.permutation([1, 2 * int(rng.integers(1, 5)) + 1]).tolist()))
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB) if grey else image

@@ -156,7 +156,7 @@ class Batches(Dataset[Batch]):
             if length == 1:
                 cutouts = [augment.cut_out(track.sightings[0], self.config.crop * rng.uniform(0.55, 1.0))] * MOMENTS
             else:
-                start, gap = rng.integers(length), PAPER_GAP if self.config.design == "paper" else 3 * PAPER_GAP
+                start, gap = int(rng.integers(length)), PAPER_GAP if self.config.design == "paper" else 3 * PAPER_GAP
                 frames = [start, *rng.integers(max(start - gap + 1, 0), min(start + gap, length), MOMENTS - 1)]
                 cutouts = [_cached_cut_out(track.sightings[frame], self.config.crop * 0.7) for frame in frames]
             found = [cutout for cutout in cutouts if cutout]
@@ -222,8 +222,8 @@ class Batches(Dataset[Batch]):
             * rng.choice((-1, 1), (8, 2))
             * (scale + rng.uniform(0.4, 0.7))
         )
-        box = bounds(cutout.outline)
-        centres = (box[:2] + box[2:]) / 2 + shifts * (box[2:] - box[:2])
+        low, high = bounds(cutout.outline).reshape(2, 2)
+        centres = (low + high) / 2 + shifts * (high - low)
         on_image = ((centres > 0) & (centres < cutout.image.shape[1::-1])).all(1)
         if apart and (sibling := augment.cut_out(apart[rng.integers(len(apart))], self.config.crop * 0.7)):
             cutout, window = sibling, augment.tracker_window(scene.truth(sibling), rng)

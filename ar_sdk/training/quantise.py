@@ -38,8 +38,8 @@ class _Calibration(quantization.CalibrationDataReader):
 
 
 def _heavy_nodes(model: onnx.ModelProto) -> list[str]:
-    """The convolutions, and the sums, ReLUs and pooling that join them. The attention's gate and the heat maps stay exact."""
-    chosen, produced = [], set()
+    """The convolutions, and what joins them. The attention's gate and the heat maps stay exact."""
+    chosen, produced = [], set[str]()
     for node in model.graph.node:
         if node.op_type == "Conv":
             take = not any(part in node.input[1] for part in ("channel_attention", "corner_head.layers.1"))

@@ -1,0 +1,179 @@
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from conftest import write_boxes, write_frames, write_video
+from PIL import Image
+
+from ar_sdk import Refiner, synthetic
+from ar_sdk.config import Config
+from ar_sdk.io.masks import read_labels, write_mask
+from ar_sdk.training import trainer
+from ar_sdk.training.augment import bounds, cut_out
+from ar_sdk.training.batches import Batches
+from ar_sdk.training.datasets import hold_out, read_tracks
+
+TINY = [
+    "--init",
+    "random",
+    "--crop",
+    "64",
+    "--width",
+    "16",
+    "--objects",
+    "4",
+    "--workers",
+    "0",
+    "--validation-batches",
+    "2",
+]
+
+
+def saliency(root, shots):
+    write_frames(root / "DUTS-TR-Image", shots)
+    (root / "DUTS-TR-Mask").mkdir()
+    for index, shot in enumerate(shots):
+        Image.fromarray(shot.mask).save(root / f"DUTS-TR-Mask/{index:05d}.png")
+
+
+def write_xml(folder, shots, origin, extra=""):
+    folder.mkdir(parents=True)
+    for index, shot in enumerate(shots):
+        values = np.add(shot.box.corners, [origin, origin, origin - 1, origin - 1])
+        box = "".join(f"<{n}>{v}</{n}>" for n, v in zip(("xmin", "ymin", "xmax", "ymax"), values, strict=True))
+        (folder / f"{index:05d}.xml").write_text(
+            f"<annotation><object>{extra}<bndbox>{box}</bndbox></object></annotation>"
+        )
+
+
+def voc(root, shots):
+    write_frames(root / "JPEGImages", shots)
+    write_xml(root / "Annotations", shots, 1)
+
+
+def imagenet_vid(root, shots):
+    write_frames(root / "Data/VID/train/a", shots, "{:05d}.JPEG")
+    write_xml(root / "Annotations/VID/train/a", shots, 0, "<trackid>0</trackid>")
+
+
+def coco(root, shots):
+    write_frames(root / "train2017", shots)
+    outlines = [cv2.findContours(shot.mask.astype(np.uint8), 0, 2)[0][0].ravel() + 0.5 for shot in shots]
+    objects = [{"image_id": i, "bbox": s.box, "segmentation": [outlines[i].tolist()]} for i, s in enumerate(shots)]
+    images = [{"id": index, "file_name": f"{index:05d}.jpg"} for index in range(len(shots))]
+    (root / "annotations").mkdir()
+    (root / "annotations/instances_train2017.json").write_text(json.dumps({"images": images, "annotations": objects}))
+
+
+def got10k(root, shots):
+    write_boxes(
+        write_frames(root / "train/a", [*shots, shots[0]]) / "groundtruth.txt", [s.box for s in [*shots, shots[0]]]
+    )
+    (root / "train/a/absence.label").write_text("0\n" * len(shots) + "1\n")
+
+
+def lasot(root, shots):
+    write_boxes(write_frames(root / "fish/fish-1/img", shots).parent / "groundtruth.txt", [shot.box for shot in shots])
+
+
+def youtube_vos(root, shots, name="a"):
+    write_frames(root / "JPEGImages" / name, shots)
+    (root / "Annotations" / name).mkdir(parents=True)
+    for index, shot in enumerate(shots):
+        write_mask(root / "Annotations" / name / f"{index:05d}.png", 2 * shot.mask)
+
+
+@pytest.mark.parametrize("write", [saliency, voc, imagenet_vid, coco, got10k, lasot, youtube_vos])
+def test_each_layout_gives_the_true_boxes(tmp_path, shots, write):
+    write(tmp_path, shots[:3])
+    tracks = read_tracks(tmp_path)
+    assert len(tracks) == (3 if write in (saliency, voc, coco) else 1)
+    for sighting, shot in zip((each for track in tracks for each in track.sightings), shots[:3], strict=True):
+        left, top, right, bottom = bounds(cut_out(sighting, 1e4).outline)
+        assert (left, top, right - left, bottom - top) == pytest.approx(shot.box, abs=0.01)
+
+
+def test_an_unknown_layout_is_shown_the_known_ones(tmp_path, cli):
+    status, printed = cli("train", tmp_path, "--out", tmp_path / "run")
+    assert status == 1 and "YouTube-VOS" in printed
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    saliency(root := tmp_path_factory.mktemp("data"), list(synthetic.clip(90))[::3])
+    return root
+
+
+@pytest.mark.parametrize("design", ["fast", "paper"])
+def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design):
+    train, held = hold_out(read_tracks(data))
+    assert held and not {track.scene for track in train} & {track.scene for track in held}
+    batches = Batches([train], [1], Config(design), 16, seed=0)
+    batch = batches[3]
+    assert torch.equal(batch.crops, batches[3].crops) and not torch.equal(batch.crops, batches[4].crops)
+    rows = batch.masked & batch.present
+    for mask, box in zip(batch.masks[rows].numpy(), batch.boxes[rows] * 128, strict=True):
+        x, y, w, h = cv2.boundingRect((mask > 100).astype(np.uint8))
+        assert box.tolist() == pytest.approx([x, y, x + w, y + h], abs=4)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    config = Config(crop=64, width=16, selector=True, segmenter=True)
+    recipe = trainer.Recipe({data: 1}, 5, 2, 2, objects=2, start="random", workers=0, device="cpu")
+    whole = trainer.Trainer(config, recipe, tmp_path / "whole").train().state_dict()
+    monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
+    save = trainer.Trainer._save
+
+    def save_and_die(self):
+        save(self)
+        if self.step in (2, 5, 6):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer.Trainer, "_save", save_and_die)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            trainer.Trainer(config, recipe, tmp_path / "killed").train()
+    resumed = trainer.Trainer(config, recipe, tmp_path / "killed").train().state_dict()
+    assert all(torch.equal(tensor, resumed[name]) for name, tensor in whole.items())
+    with pytest.raises(ValueError, match="another folder"):
+        trainer.Trainer(Config(), recipe, tmp_path / "killed")
+
+
+def test_training_under_torchrun_learns(data, tmp_path, shots):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    command = ["-m", "ar_sdk", "train", data, "--out", tmp_path, *TINY, "--steps", "150", "--rate", "0.005"]
+    subprocess.run([*torchrun, *command, "--segmenter-steps", "2", "--device", "cpu"], check=True, cwd=tmp_path)
+    figures = json.loads((tmp_path / "held-out.json").read_text())
+    assert figures["corner"] > figures["coarse"] + 0.03
+    assert Refiner(tmp_path / "model.safetensors", guard=False).refine(*shots[0][:2]).iou(shots[0].box) > 0.6
+
+
+def test_the_paper_design_trains_both_phases(data, tmp_path, cli, shots):
+    status, printed = cli(
+        "train", data, "--out", tmp_path, "--config", "paper", *TINY, "--steps", 2, "--selector-steps", 2
+    )
+    assert status == 0 and "phase 2" in printed and "selector" in printed
+    assert Refiner(tmp_path / "model.safetensors", guard=False).predict(*shots[0][:2]).branch in (
+        "box",
+        "corner",
+        "mask",
+    )
+
+
+def test_label_writes_trainable_data_and_resumes(shared, tmp_path, cli):
+    clips = shared / "clips/davis"
+    files = sorted((clips / "JPEGImages/480p/dog").iterdir())[:4]
+    video = write_video(
+        tmp_path / "dog.mp4", [synthetic.Shot(np.asarray(Image.open(file)), None, None) for file in files]
+    )
+    command = "label", video, "--out", tmp_path / "data", "--stride", 2, "--frames", 2, "--objects", 1
+    assert cli(*command)[0] == 0
+    (track,) = read_tracks(tmp_path / "data")
+    found, true = read_labels(track.sightings[1].mask) > 0, read_labels(clips / "Annotations/480p/dog/00002.png") > 0
+    assert (found & true).sum() / (found | true).sum() > 0.85
+    written = track.sightings[1].mask.stat().st_mtime_ns
+    assert cli(*command)[0] == 0 and track.sightings[1].mask.stat().st_mtime_ns == written
