@@ -84,11 +84,10 @@ class Target:
             self.last = None
             return Verdict(coarse, 0.0, False, "coarse", None)
 
-        start = self._start(engine, coarse)
+        carried = self._carried(engine, coarse)
+        start = carried or coarse
         # If nothing has moved, the same question gets the same answer, where a new window would make the box tremble.
-        still = (
-            last is not None and (start != coarse or coarse == last.coarse) and _unchanged(frame, last, probed, probe)
-        )
+        still = last and (carried or coarse == last.coarse) and _unchanged(frame, last, probed, probe)
         query = last.query if last and still else Query(start, self.reference)
         best = yield query
         if not still:
@@ -97,7 +96,8 @@ class Target:
             if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
                 query, best = yield from _better(query, best, _snapped(best.box))
 
-        found = usable(best.box) and best.presence >= 0.5 and _within(best.box, coarse, tuning.reach * WINDOW)
+        needed = 0.5 if carried else tuning.recognise
+        found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
         weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
         answer = confine(coarse.towards(best.box, weight), coarse, frame.size) if weight else coarse
         score = best.score if found else min(best.score, best.presence, tuning.doubt)
@@ -109,14 +109,14 @@ class Target:
                 self.reference = engine.remember(self.reference, best)
         return Verdict(answer, score, found, best.branch if weight else "coarse", best if found else None)
 
-    def _start(self, engine: Engine, coarse: Box) -> Box:
-        """Where the object most likely is. A tracker's error changes slowly, so the last correction still applies."""
+    def _carried(self, engine: Engine, coarse: Box) -> Box | None:
+        """The last correction, applied to this box, if it still holds: a tracker's error changes slowly."""
         last, tuning = self.last, engine.tuning
         if last is None or last.score <= tuning.carry:
-            return coarse
+            return None
         origin = max(last.coarse, last.answer, key=coarse.iou)  # the tracker may have been fed our answer
         if origin.iou(coarse) < JUMP:
-            return coarse
+            return None
         (x, y), (new_x, new_y), (old_x, old_y) = last.found.centre, coarse.centre, origin.centre
         carried = Box.from_centre(
             x + tuning.motion * (new_x - old_x),

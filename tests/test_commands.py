@@ -203,3 +203,16 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     code = "import ar_sdk.weights as w, ar_sdk.cli.main as cli; print(w.__file__); exit(cli.main(['demo']))"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith(str(tmp_path))
+
+
+def test_a_users_own_tracker_is_found_in_the_current_folder(cli, tmp_path, monkeypatch, frames, shots, box):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    (tmp_path / "my_tracker.py").write_text(
+        "class Lazy:\n"
+        "    def initialize(self, frame, box): self.box = box\n"
+        "    def track(self, frame): return self.box\n"
+        "    def set_box(self, box): self.box = box\n"
+    )
+    assert cli("track", frames, "--box", box, "--out", "boxes.txt", "--tracker", "my_tracker:Lazy")[0] == 0
+    assert mean_iou(np.loadtxt("boxes.txt", delimiter=","), shots[:8]) > 0.8

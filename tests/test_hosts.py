@@ -74,7 +74,8 @@ def clone(tmp_path_factory):
     for name, network in (("dimp50.pth", dimp), ("atom_default.pth", atom_resnet18(backbone_pretrained=False))):
         network.feature_extractor.load_state_dict(imagenet)
         torch.save({"net": network.state_dict(), "constructor": network.constructor}, networks / name)
-    torch.save(resnet18_vggmconv1(["layer3"]).state_dict() | imagenet, networks / "resnet18_vggmconv1.pth")
+    (eco := networks / "resnet18_vggmconv1/resnet18_vggmconv1.pth").parent.mkdir()
+    torch.save(resnet18_vggmconv1(["layer3"]).state_dict() | imagenet, eco)
     for name, file in PARAMETERS.items():
         (root / f"pytracking/parameter/{name}/quick.py").write_text(QUICK.format(name=name, file=file))
     return root
@@ -83,7 +84,7 @@ def clone(tmp_path_factory):
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_pytrackings_next_search_is_centred_on_the_refined_box(clone, shots, name, monkeypatch):
     from pytracking.evaluation import Tracker
-    from pytracking.features import preprocessing
+    from pytracking.features import extractor, preprocessing
 
     runner = Tracker(name, "quick")
     tracker, searches, sample = (
@@ -96,7 +97,7 @@ def test_pytrackings_next_search_is_centred_on_the_refined_box(clone, shots, nam
         searches.append((position.tolist(), float(size.prod().sqrt())))
         return sample(image, position, size, *rest, **named)
 
-    for module in (preprocessing, sys.modules["pytracking.features.extractor"]):
+    for module in (preprocessing, extractor):
         monkeypatch.setattr(module, "sample_patch", spy)
     tracker.initialize(shots[0].pixels, {"init_bbox": list(shots[0].box)})
     box = ar_sdk.Box(*tracker.track(shots[2].pixels)["target_bbox"])
@@ -147,8 +148,10 @@ def two_objects():
 """
 HEADLESS_VIDEO = """
 import cv2
-for name in ("namedWindow", "resizeWindow", "setMouseCallback", "imshow", "waitKey", "destroyAllWindows"):
+for name in ("namedWindow", "resizeWindow", "setMouseCallback", "imshow", "destroyAllWindows"):
     setattr(cv2, name, lambda *_: 0)
+keys = iter([ord(" ")])  # the video starts paused
+cv2.waitKey = lambda _: next(keys, -1)
 from pytracking.run_video import main
 main()
 """
@@ -179,7 +182,7 @@ def test_the_drop_in_runs_through_pytrackings_own_scripts(clone, tmp_path, cli, 
     }
     alone = mean_iou(np.loadtxt(results[f"dimp/quick/{folder.name}.txt"]), shots)
     for name in (f"ar_dimp/quick/{folder.name}.txt", "ar_dimp/quick/both_1.txt", "ar_eco/quick/video_in_1.txt"):
-        assert mean_iou(np.loadtxt(results[name]), shots) > max(alone, 0.85)
+        assert mean_iou(np.loadtxt(results[name])[-len(shots) :], shots) > max(alone, 0.85)
     assert np.loadtxt(results["ar_dimp/quick/both_2.txt"])[-1, 0] > 500
 
 
@@ -188,16 +191,18 @@ def pysot_model(experiment, monkeypatch):
     from pysot.core.config import cfg
     from pysot.models.model_builder import ModelBuilder
 
+    cfg.RPN.KWARGS.clear()  # the configuration is global, and two experiments' settings cannot be merged
+    cfg.BACKBONE.KWARGS.clear()
+    cfg.ADJUST.KWARGS.clear()
     cfg.merge_from_file(host_root("PYSOT_ROOT") / "experiments" / experiment / "config.yaml")
     cfg.CUDA = False
     torch.manual_seed(0)
     model = ModelBuilder()
-    for layer in model.modules():  # random weights overflow unless the normalisation is fitted
-        layer.momentum = 1.0
-    with torch.no_grad():
-        model.template(255 * torch.rand(2, 3, 127, 127))
-        model.track(255 * torch.rand(2, 3, 255, 255))
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    for name, weights in model.rpn_head.named_parameters():  # random heads overflow; these keep the box near its place
+        if ".head.3." in name:
+            weights.zero_()
+    return model
 
 
 @pytest.mark.parametrize("experiment", ["siamrpn_r50_l234_dwxcorr", "siammask_r50_l3"])

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -11,26 +12,14 @@ from PIL import Image
 
 from ar_sdk import Refiner, synthetic
 from ar_sdk.config import Config
+from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels, write_mask
 from ar_sdk.training import trainer
 from ar_sdk.training.augment import bounds, cut_out
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.datasets import hold_out, read_tracks
 
-TINY = [
-    "--init",
-    "random",
-    "--crop",
-    "64",
-    "--width",
-    "16",
-    "--objects",
-    "4",
-    "--workers",
-    "0",
-    "--validation-batches",
-    "2",
-]
+TINY = shlex.split("--init random --crop 64 --width 16 --objects 4 --workers 0 --validation-batches 2")
 
 
 def saliency(root, shots):
@@ -93,8 +82,11 @@ def test_each_layout_gives_the_true_boxes(tmp_path, shots, write):
     tracks = read_tracks(tmp_path)
     assert len(tracks) == (3 if write in (saliency, voc, coco) else 1)
     for sighting, shot in zip((each for track in tracks for each in track.sightings), shots[:3], strict=True):
-        left, top, right, bottom = bounds(cut_out(sighting, 1e4).outline)
-        assert (left, top, right - left, bottom - top) == pytest.approx(shot.box, abs=0.01)
+        cutout = cut_out(sighting, 1e4)
+        left, top, right, bottom = bounds(cutout.outline).round().astype(int)
+        x, y, w, h = map(int, shot.box)
+        assert (right - left, bottom - top) == (w, h)
+        assert np.array_equal(cutout.image[top:bottom, left:right], read_image(sighting.image)[y : y + h, x : x + w])
 
 
 def test_an_unknown_layout_is_shown_the_known_ones(tmp_path, cli):

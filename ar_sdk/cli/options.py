@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,13 +30,21 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def tracker(text: str) -> str:
+    if ":" in text:  # the module is usually a file in the current folder
+        sys.path.append(str(Path.cwd()))
+    return text
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
 
 def add_model(parser: argparse.ArgumentParser, default: str | None = "fast") -> None:
     parser.add_argument(
-        "--model", default=default, help=f"fast, precise or a weight file (default: {default or 'fast'})"
+        "--model",
+        default=default,
+        help=f"fast, precise or a weight file (default: {default or 'fast, or precise with --segment'})",
     )
     add_device(parser)
     parser.add_argument("--threads", type=positive, help="CPU threads (default: one for each core, up to 4)")
@@ -57,7 +66,7 @@ def add_pictures(parser: argparse.ArgumentParser) -> None:
 
 def add_tracker(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--tracker", default="follow", help=f"{', '.join(TRACKERS)} or module:function (default: follow)"
+        "--tracker", type=tracker, default="follow", help=f"{', '.join(TRACKERS)} or module:function (default: follow)"
     )
     parser.add_argument(
         "--tracker-weights", type=Path, help="rt-mdnet.pth, or the folder of nano's or vit's ONNX files"

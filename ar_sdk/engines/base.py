@@ -15,16 +15,17 @@ from ar_sdk.frames import Frame
 class Tuning:
     """How far the guard trusts an engine. The thresholds are on its score unless they say otherwise."""
 
-    doubt: float = 0.35  # below this the coarse box is the answer
-    trust: float = 0.65  # above this the network's box is; between the two they are mixed
+    doubt: float = 0.3  # below this the coarse box is the answer
+    trust: float = 0.6  # above this the network's box is; between the two they are mixed
     carry: float = 0.45  # above this the next search starts from this answer
     retry: float = 0.6  # below this the coarse box's own window is searched too
     settle: float = 0.6  # an answer whose IoU with its search's start is below this is searched again
     sweep: int = 8  # how many more windows a tracker can afford in a frame when it has lost the object
-    motion: float = 0.7
-    growth: float = 0.3
-    pull: float = 0.1
-    reach: float = 1.5
+    recognise: float = 0.8  # the presence needed where the last frame does not vouch for the place
+    motion: float = 0.7  # how much of the coarse box's movement the carried box follows
+    growth: float = 0.3  # and how much of its change in size
+    pull: float = 0.1  # how far the carried box is drawn back to the coarse one, so that it cannot drift for ever
+    reach: float = 1.5  # an object that is more windows than this from the coarse box is not the tracker's
 
 
 class Query(NamedTuple):

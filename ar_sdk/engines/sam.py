@@ -27,7 +27,6 @@ class Reference(NamedTuple):
     first: Memory
     recent: Memory | None
     drawn: tuple[float, float, float, float]  # the user's box, as fractions of the mask's box
-    fit: float  # the IoU of those two boxes
 
 
 class Evidence(NamedTuple):
@@ -57,7 +56,7 @@ def mask_box(logits: Tensor, window: Box) -> Box | None:
 
 
 class SamEngine(Engine):
-    tuning = Tuning(doubt=0.2, trust=0.6, carry=0.4, retry=0.3, settle=0.4, sweep=1)
+    tuning = Tuning(doubt=0.3, trust=0.9, carry=0.4, retry=0.3, settle=0.4, sweep=1, recognise=0.5)
 
     def __init__(self, folder: Path | None, device: str) -> None:
         self.sam = Sam(folder, device, SIZE)
@@ -90,7 +89,7 @@ class SamEngine(Engine):
     def reference(self, frame: Frame, box: Box) -> Reference:
         (features, logits, token), window = self._read(frame, box)
         found = mask_box(logits, window) or box
-        return Reference(self.sam.memorise(features, 100 * logits, token), None, to_window(box, found), found.iou(box))
+        return Reference(self.sam.memorise(features, 100 * logits, token), None, to_window(box, found))
 
     def look(self, frame: Frame, queries: Sequence[Query]) -> list[Look]:
         return [self._look(frame, *query) for query in queries]

@@ -57,6 +57,14 @@ class Network(nn.Module):
         """The score's logits (B, 2). `edges` is the corner head's output, if that head has run."""
         return self.score_head(fused.detach())
 
+    def calibrate(self, logits: Tensor) -> Tensor:
+        """From the score's logits to `Located.scores`.
+
+        Training pairs match far better than real ones, so the head's doubt about identity is discounted.
+        """
+        presence = (logits[:, 1:] / 2 + 3).sigmoid()
+        return torch.cat([logits[:, :1].sigmoid() * presence, presence], 1)
+
     def decode(self, edges: Tensor) -> Tensor:
         return heads.expected_edges(edges)[0]
 
@@ -71,11 +79,11 @@ class Network(nn.Module):
         fused = self.fuse(keys, appearance, reference)
         if self.selector is not None:
             boxes, branches = self._run_chosen(self.selector(fused).argmax(1), fused, taps)
-            return Located(boxes, self.score(fused, None).sigmoid(), branches, keys, fused)
+            return Located(boxes, self.calibrate(self.score(fused, None)), branches, keys, fused)
         edges = self.corner_head(fused)
         boxes = self.decode(edges)
         branches = torch.full_like(boxes[:, 0], CORNER, dtype=torch.int64)
-        return Located(boxes, self.score(fused, edges).sigmoid(), branches, keys, fused)
+        return Located(boxes, self.calibrate(self.score(fused, edges)), branches, keys, fused)
 
     def segment(self, crops: Tensor, fused: Tensor) -> Tensor:
         """Mask logits (B, h, w) over the whole crop."""

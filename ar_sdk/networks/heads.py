@@ -126,7 +126,7 @@ class LightMaskHead(nn.Module):
 
 
 class ScoreHead(nn.Module):
-    """Logits (B, 2) of the box's overlap with the truth, and of the object's being in the crop at all."""
+    """Logits (B, 2): the box's overlap with whatever object is in the crop, and whether that is the reference's."""
 
     def __init__(self, channels: int, cues: int) -> None:
         super().__init__()

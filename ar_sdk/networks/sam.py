@@ -1,6 +1,7 @@
 """SAM 2.1 (Ravi et al., 2024) on crops: transformers' modules, driven with a memory that the caller holds."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +51,9 @@ class Sam:
         config.vision_config.backbone_feature_sizes = [[size // stride] * 2 for stride in (4, 8, 16)]
         config.vision_config.backbone_config.image_size = [size, size]
         self.model, self.size = hub.load("Sam2VideoModel", folder, device, config=config), size
+        # Every crop has the same size, so these tables need not be rebuilt for each.
+        backbone, sines = self.model.vision_encoder.backbone, self.model.vision_encoder.neck.position_encoding
+        backbone._get_pos_embed, sines.forward = cache(backbone._get_pos_embed), cache(sines.forward)
         self._position = self.model.get_image_wide_positional_embeddings()
         self._ages = {age: self._encode_age(age) for age in (1, FIRST_AGE)}
 

@@ -13,8 +13,8 @@ Detector = Callable[[np.ndarray], Iterable[Detection]]
 """Takes a uint8 RGB frame."""
 
 MIN_CONFIDENCE = 0.5
-LARGE = 0.15
-"""An object that fills this share of the frame is prominent by its size alone, as far as size can make it."""
+SMALL, LARGE = 0.005, 0.15
+"""Size is judged against the largest detection's, taken to be between these shares of the frame."""
 UNNAMED = 0.5
 """How much of its saliency counts for a moving region that the detector has no box for."""
 MAX_PROPOSALS = 40
@@ -29,6 +29,10 @@ def covered(box: Box, other: Box) -> float:
     """The share of `box` that lies inside `other`."""
     shared = box.intersection(other)
     return shared.w * shared.h / (box.w * box.h)
+
+
+def _share(box: Box, frame: Box) -> float:
+    return box.w * box.h / (frame.w * frame.h)
 
 
 def propose(detections: Iterable[Detection], motion: Motion, classes: Collection[str] | None) -> list[Proposal]:
@@ -47,12 +51,18 @@ def propose(detections: Iterable[Detection], motion: Motion, classes: Collection
         if box and min(box.w, box.h) >= 4 and all(box.iou(other.box) < 0.6 for other in kept):
             kept.append(found._replace(box=box))
 
+    largest = min(max([SMALL, *(_share(found.box, frame) for found in kept)]), LARGE)
+
     def score(found: Detection) -> float:
-        size = (found.box.w * found.box.h / (frame.w * frame.h * LARGE)) ** 0.5
-        return found.confidence * (1 if classes else 0.45 * min(size, 1)) + motion.of(found.box) * min(5 * size, 1)
+        size = min(_share(found.box, frame) / largest, 1) ** 0.5
+        return found.confidence * (1 if classes else 0.42 * size) + motion.of(found.box) * min(3 * size, 1)
 
     proposals = [Proposal(found, score(found)) for found in kept if not classes or found.label in classes]
     for box in () if classes else motion.regions():
-        if all(covered(box, found.box) < 0.4 and covered(found.box, box) < 0.5 for found in kept):
+        # What moves next to a moving object is its shadow, its dust or a limb.
+        beside = any(
+            covered(box, p.detection.box.scaled(1.3)) > 0.1 and motion.of(p.detection.box) > 0.1 for p in proposals
+        )
+        if not beside and all(box.iou(found.box) < 0.3 for found in kept):
             proposals.append(Proposal(Detection(box, 0.0), UNNAMED * motion.of(box)))
     return sorted(proposals, key=lambda proposal: -proposal.score)[:MAX_PROPOSALS]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,10 @@ from ar_sdk.segmentation.tracks import Cut, Models, Track, mask_bounds
 
 VERIFIED = 0.8
 """The threshold on equation 2's sum of two cosines."""
-RECOGNISED = 1.0
-"""The same for an object that was out of sight, where no overlap supports the match."""
+RECOGNISED, RECOGNISED_ALONE = 0.8, 1.3
+"""The same for a lost object, where no overlap supports the match: when the detector's class does, and when not."""
+MARGIN = 0.1
+"""How much more alike a rival has to be to take an object from the track that has it, or from the older one."""
 NEW = 0.1
 """A proposal is a new object only if it overlaps every tracked one by less than this."""
 PATIENCE = 8
@@ -115,7 +118,7 @@ class Segmenter:
         frame = as_frame(frame.rgb())
         active = {id: track for id, track in self._tracks.items() if track.absent_for < PATIENCE}
         cuts = {id: cut for id, track in active.items() if (cut := track.follow(frame))}
-        self._drop_duplicates(cuts, frame.size)
+        self._drop_duplicates(frame, cuts)
         current, verified = thumbnail(frame), set[int]()
         if self._count == 0 or (self._count - 1) % self.detect_every == 0:  # motion first shows in the second frame
             motion = Motion(self._previous if self.rescore else None, current, frame.size)
@@ -143,43 +146,59 @@ class Segmenter:
         """Verify tracks against the proposals, recover lost ones, and discover new ones. Returns the verified ids."""
         followed = {id: self._tracks[id].box for id in cuts}
         proposals = [
-            p
-            for p in proposals
-            if p.score >= self.threshold or any(p.detection.box.iou(b) > 0.5 for b in followed.values())
+            proposal
+            for proposal in proposals
+            if proposal.score >= self.threshold
+            or any(proposal.detection.box.iou(box) > 0.5 for box in followed.values())
         ]
         embeddings = self._embed(frame, [*followed.values(), *(proposal.detection.box for proposal in proposals)])
-        for id, embedding in zip(followed, embeddings, strict=False):
-            self._tracks[id].embedding = embedding
-        verified: set[int] = set()
+        current = dict(zip(followed, embeddings, strict=False))
+        matched, verified, unmatched = set[int](), set[int](), []
         for (found, score), embedding in zip(proposals, embeddings[len(followed) :], strict=True):
-            likeness = {id: float(embedding @ (t.embedding + t.first_embedding)) for id, t in self._tracks.items()}
-            matches = [id for id, box in followed.items() if found.box.iou(box) > 0.5 and likeness[id] > VERIFIED]
-            if matches:
+            # Equation 2. The boxes' overlap stands in for the masks' until a mask is worth making.
+            likeness = {id: embedding @ (current[id] + self._tracks[id].first_embedding) for id in followed}
+            if matches := [id for id, box in followed.items() if found.box.iou(box) > 0.5 and likeness[id] > VERIFIED]:
                 id = max(matches, key=lambda id: found.box.iou(followed[id]))
-                if self.verify and id not in verified and self._verify(frame, found, id, embedding, cuts):
+                if id not in matched and self.verify and self._verify(frame, found, id, embedding, cuts):
                     verified.add(id)
-                continue
-            lost = [id for id in self._tracks if id not in cuts and likeness[id] > RECOGNISED]
-            room = len(self._tracks) < self.max_objects
+                matched.add(id)
+            elif score >= self.threshold:
+                unmatched.append((found, score, embedding))
+
+        for found, score, embedding in unmatched:
+            known = self._recognise(found, embedding, {id: current.get(id) for id in self._tracks if id not in matched})
             inside = any(covered(found.box, self._tracks[id].box) > 0.8 for id in cuts)
-            if score < self.threshold or not (lost or (room and not inside)):
+            if known is None and (inside or len(self._tracks) == self.max_objects):
                 continue
             mask = self._mask_of(frame, found)
-            shared = (_overlap(mask, cut.mask(frame.size)) for cut in cuts.values())
+            shared = (_overlap(mask, cut.mask(frame.size)) for id, cut in cuts.items() if id != known)
             if np.count_nonzero(mask) < MIN_PIXELS or any(iou >= NEW or share > 0.5 for iou, share in shared):
                 continue
-            if lost:
-                id = max(lost, key=likeness.__getitem__)
-                self._tracks[id].restart(frame, mask, embedding)
+            if known is None:
+                known = self._begin(frame, mask, found.label)
             else:
-                id = self._begin(frame, mask, found.label)
-            cuts[id] = Cut.of_mask(mask, min(score, 1.0))
+                self._tracks[known].restart(frame, mask, embedding)
+            cuts[known] = Cut.of_mask(mask, min(score, 1.0))
+            matched.add(known)
         return verified
+
+    def _recognise(
+        self, found: Detection, embedding: np.ndarray, unmatched: dict[int, np.ndarray | None]
+    ) -> int | None:
+        """The track whose object this is: one that is out of sight, or that follows something less like its past."""
+        margins = {}
+        for id, current in unmatched.items():
+            track = self._tracks[id]
+            past = track.embedding + track.first_embedding
+            needed = RECOGNISED if found.label == track.label else RECOGNISED_ALONE
+            margins[id] = embedding @ past - (needed if current is None else max(needed, current @ past + MARGIN))
+        return max((id for id in margins if margins[id] > 0), key=margins.__getitem__, default=None)
 
     def _verify(self, frame: Frame, found: Detection, id: int, embedding: np.ndarray, cuts: dict[int, Cut]) -> bool:
         """Put the proposal's mask in place of the tracked one, if the two overlap."""
         track = self._tracks[id]
         if self._models.uses_sam and found.mask is None and found.box.iou(track.box) > 0.7:
+            track.embedding = embedding
             return True  # the proposal's mask would be SAM's too, but without the memory
         mask = self._mask_of(frame, found)
         if _overlap(mask, cuts[id].mask(frame.size))[0] <= 0.5:
@@ -188,13 +207,19 @@ class Segmenter:
         cuts[id] = Cut.of_mask(mask, cuts[id].score)
         return True
 
-    def _drop_duplicates(self, cuts: dict[int, Cut], size: tuple[int, int]) -> None:
-        """Of two tracks that follow one object, the older keeps it, and the other waits for the detector."""
-        for id in sorted(cuts, reverse=True):
-            near = (other for other in cuts if other < id and self._tracks[id].box.iou(self._tracks[other].box) > 0.7)
-            if any(_overlap(cuts[id].mask(size), cuts[other].mask(size))[0] > 0.7 for other in near):
-                del cuts[id]
-                self._tracks[id].absent_for = PATIENCE
+    def _drop_duplicates(self, frame: Frame, cuts: dict[int, Cut]) -> None:
+        """Of two tracks that follow one object, the one that began more like it keeps it. The other is lost."""
+        tracks = self._tracks
+        for pair in combinations(list(cuts), 2):
+            one, other = pair
+            if not cuts.keys() >= set(pair) or tracks[one].box.iou(tracks[other].box) < 0.7:
+                continue
+            if _overlap(cuts[one].mask(frame.size), cuts[other].mask(frame.size))[0] > 0.7:
+                (seen,) = self._embed(frame, [tracks[one].box])
+                margin = seen @ (tracks[other].first_embedding - tracks[one].first_embedding)
+                lost = one if margin > MARGIN else other
+                del cuts[lost]
+                tracks[lost].absent_for = PATIENCE
 
     @cached_property
     def _sam(self) -> SamEngine:

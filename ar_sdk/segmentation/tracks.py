@@ -78,7 +78,7 @@ class Track:
         self, models: Models, frame: Frame, mask: np.ndarray, label: str | None, embedding: np.ndarray
     ) -> None:
         self.models, self.label, self.first_embedding = models, label, embedding
-        self.follower = Follower(copy.copy(models.refiner))
+        self.follower = Follower(copy.copy(models.refiner), roam=False)  # the detector is the better searcher
         self.hidden = False  # removed by the caller, but still followed so that it is not discovered again
         self.restart(frame, mask, embedding)
         features, labels = [], []

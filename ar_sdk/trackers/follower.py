@@ -19,12 +19,15 @@ PLASTIC = 1.324717957244746
 
 
 class Follower(Tracking):
-    """A tracker that needs nothing but the refiner. Frames are in the refiner's colour order."""
+    """A tracker that needs nothing but the refiner. Frames are in the refiner's colour order.
+
+    With `roam`, an object that stays lost is looked for over the whole frame, and not only where it was.
+    """
 
     refiner: Refiner
 
-    def __init__(self, refiner: Refiner | None = None) -> None:
-        self.refiner = refiner or Refiner()
+    def __init__(self, refiner: Refiner | None = None, roam: bool = True) -> None:
+        self.refiner, self.roam = refiner or Refiner(), roam
 
     def start(self, frame: Any, box: Any) -> None:
         frame = as_frame(frame, self.refiner.color_order)
@@ -50,7 +53,7 @@ class Follower(Tracking):
     def _search(self, frame: Frame, guess: Box, score: float) -> Box | None:
         """Look near the guess. While the object stays lost, every other frame looks over the whole frame instead."""
         count, (x, y), (_, _, w, h) = self.refiner.engine.tuning.sweep, guess.centre, self._sure
-        if far := self._lost >= 3 and self._lost % 2 == 1:
+        if far := self.roam and self._lost >= 3 and self._lost % 2 == 1:
             self._swept += count
             steps = range(self._swept, self._swept + count)
             boxes = [

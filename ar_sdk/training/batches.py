@@ -19,6 +19,8 @@ from ar_sdk.training.datasets import Track
 PAPER_GAP = 50
 """The paper's two frames are fewer than this many apart."""
 MOMENTS = 3
+STRANGERS = 0.22
+"""The share of crops that get another object's reference. A real object can turn until it matches its own no better."""
 CACHED_FRAMES = 8192
 
 
@@ -28,6 +30,7 @@ class Batch(NamedTuple):
     crops: Tensor  # (N, side, side, 3) uint8
     boxes: Tensor  # (N, 4): the truth
     present: Tensor  # (N,): whether the referenced object is in the crop
+    boxed: Tensor  # (N,): whether the box is round some object: that one, or a stranger where the tracker says it is
     masks: Tensor  # (N, side, side) uint8
     masked: Tensor  # (N,): whether the mask is known
     references: Tensor  # (N,): the crop that is this one's reference
@@ -39,6 +42,7 @@ class View(NamedTuple):
     crop: np.ndarray
     box: np.ndarray
     mask: np.ndarray | None
+    whole: bool = False  # whether it could be boxed without a reference
 
 
 @dataclass(frozen=True)
@@ -116,22 +120,31 @@ class Batches(Dataset[Batch]):
         rng = np.random.default_rng([self.seed, number])
         drawn = [self._draw(rng) for _ in range(self.objects)]
         views: list[View] = []
-        links: list[tuple[int, bool, float]] = []  # the reference, whether the object is there, the chance of a blur
+        links: list[tuple[int, float]] = []  # each crop's reference, and the chance that it is blurred
+        owners: list[int] = []  # which object is in each crop; negative for one that has no reference in the batch
         for count, (track, cutouts) in enumerate(drawn):
             at = len(views)
             if self.config.design == "paper":
                 views += self._paper_pair(cutouts, rng)
-                links += [(at, True, 0.0)] * 2
+                links += [(at, 0.0)] * 2
+                owners += [count] * 2
                 continue
             others = [other[0] for other_track, other in drawn if other_track.scene != track.scene]
             # A still matches a copy of itself far better than a real object matches its own past.
-            chance = 0.5 if len(track.sightings) == 1 else 0.15
+            chance = 0.5 if len(track.sightings) == 1 else 0.25
             views += self._moments(cutouts, others, rng)
-            links += [(at + (index + 1) % MOMENTS, True, chance) for index in range(MOMENTS)]
+            links += [(at + (index + 1) % MOMENTS, chance) for index in range(MOMENTS)]
+            owners += [count] * MOMENTS
             if count % 2:
                 views.append(self._miss(track, cutouts[1], others, rng))
-                links.append((at, False, chance))
-        references, present, chances = map(np.array, zip(*links, strict=True))
+                links.append((at, chance))
+                owners.append(-1)
+        references, chances = map(np.array, zip(*links, strict=True))
+        owner, boxed = np.array(owners), np.array([view.box[2] > view.box[0] for view in views])
+        for row in np.flatnonzero([self.config.design == "fast" and view.whole for view in views]):
+            if rng.random() < STRANGERS and len(strangers := np.flatnonzero((owner >= 0) & (owner != owner[row]))):
+                references[row] = rng.choice(strangers)
+        present = owner == owner[references]
         amounts = rng.uniform(0.2, 1.1, len(views)) * (rng.random(len(views)) < chances)
         blur = amounts[:, None, None, None] * rng.uniform(0.4, 1.2, (len(views), 1, GRID // 2, GRID // 2))
         blank = np.zeros(views[0].crop.shape[:2], np.uint8)
@@ -139,8 +152,9 @@ class Batches(Dataset[Batch]):
             np.stack([view.crop for view in views]),
             np.array([view.box for view in views], np.float32),
             present,
+            boxed,
             np.stack([blank if view.mask is None else view.mask for view in views]),
-            np.array([view.mask is not None for view in views]) | ~present,
+            np.array([view.mask is not None for view in views]) | ~boxed,
             references,
             blur.clip(0, 0.85).repeat(2, 2).repeat(2, 3).astype(np.float32),
             np.flatnonzero(references != np.arange(len(views))),
@@ -172,7 +186,7 @@ class Batches(Dataset[Batch]):
 
     def _moments(self, cutouts: list[Cutout], others: list[Cutout], rng: Rng) -> list[View]:
         still = all(cutout is cutouts[0] for cutout in cutouts)
-        if still and rng.random() < 0.1:
+        if part := still and rng.random() < 0.1:
             cutouts = [augment.part_of(cutouts[0], rng)] * MOMENTS
         masked = cutouts[0].mask is not None
         # Without a mask, a large turn would leave the box unknown.
@@ -185,7 +199,8 @@ class Batches(Dataset[Batch]):
                 pose = replace(pose, angle=rng.uniform(-np.pi, np.pi))
             scene = self._stage(pose, masked, others, rng)
             view = scene.render(cutout, augment.tracker_window(scene.truth(cutout), rng), self.config.crop)
-            views.append(view._replace(crop=augment.degrade(augment.relight(view.crop, rng), rng, resolution, grey)))
+            crop = augment.degrade(augment.relight(view.crop, rng), rng, resolution, grey)
+            views.append(view._replace(crop=crop, whole=not part and (still or masked)))
         return views
 
     def _stage(self, pose: Pose, masked: bool, others: list[Cutout], rng: Rng) -> Scene:
@@ -225,18 +240,18 @@ class Batches(Dataset[Batch]):
         low, high = bounds(cutout.outline).reshape(2, 2)
         centres = (low + high) / 2 + shifts * (high - low)
         on_image = ((centres > 0) & (centres < cutout.image.shape[1::-1])).all(1)
-        if apart and (sibling := augment.cut_out(apart[rng.integers(len(apart))], self.config.crop * 0.7)):
+        sibling = augment.cut_out(apart[rng.integers(len(apart))], self.config.crop * 0.7) if apart else None
+        if sibling:
             cutout, window = sibling, augment.tracker_window(scene.truth(sibling), rng)
         elif on_image.any() or not others:
             window = augment.window_round(scene.truth(cutout), shifts[on_image.argmax()], scale[on_image.argmax()])
         else:
-            cutout = others[rng.integers(len(others))]
-            cutout = augment.part_of(cutout, rng) if rng.random() < 0.5 else cutout
+            cutout = augment.part_of(others[rng.integers(len(others))], rng)
             window = augment.tracker_window(scene.truth(cutout), rng)
         view = scene.render(cutout, window, self.config.crop)
         resolution = rng.uniform(0.25, 0.7) if rng.random() < 0.25 else 1.0
         crop = augment.degrade(augment.relight(view.crop, rng), rng, resolution, grey=rng.random() < 0.07)
-        return View(crop, np.array([0.25, 0.25, 0.75, 0.75]), None)
+        return view._replace(crop=crop) if sibling else View(crop, np.zeros(4), None)
 
 
 _cached_cut_out = lru_cache(CACHED_FRAMES)(augment.cut_out)

@@ -109,7 +109,7 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         out, rows = run_heads(self.network, batch), batch.searched
-        truth, present, masked = batch.boxes[rows], batch.present[rows], batch.masked[rows]
+        truth, boxed, masked = batch.boxes[rows], batch.boxed[rows], batch.masked[rows]
         iou, giou = overlaps(out.boxes, truth)
         corners, corner_iou = out.boxes[1], iou[1].detach()
         if self.phase == 2:
@@ -117,25 +117,27 @@ class Objective(nn.Module):
             choice = nn.functional.cross_entropy(
                 self.network.selector(out.fused).float(), iou.argmax(0), reduction="none"
             )
-            return _mean(choice, present), _mean(corner_iou, present)
+            return _mean(choice, boxed), _mean(corner_iou, boxed)
 
         if self.phase == 3:
             (logits, overlap), true = guided_masks(self.network, batch, out), batch.masks / 255
             both = (logits.sigmoid() * true).sum((1, 2))
             soft_iou = both / ((logits.sigmoid() + true).sum((1, 2)) - both + 1)
             loss = 4 * cross_entropy(logits, true, reduction="none").mean((1, 2)) + 1 - soft_iou
-            return _mean(loss, masked & present), _mean(overlap, masked & present)
+            return _mean(loss, masked & batch.present), _mean(overlap, masked & batch.present)
 
         true_masks = nn.functional.avg_pool2d(
             batch.masks[rows].float() / 255, batch.masks.shape[-1] // out.masks.shape[-1]
         )
         mask = cross_entropy(out.masks, true_masks, reduction="none").mean((1, 2))
-        score = cross_entropy(out.scores, torch.stack([corner_iou * present, present.float()], 1), reduction="none")
+        score = cross_entropy(
+            out.scores, torch.stack([corner_iou * boxed, batch.present[rows].float()], 1), reduction="none"
+        )
         if self.network.config.design == "paper":  # equation 9
             squared = ((corners - truth) * self.network.config.crop).square().mean(1)
-            loss = _mean(1000 * (1 - giou[0]) + squared, present) + 1000 * _mean(mask, masked) + score.mean()
+            loss = _mean(1000 * (1 - giou[0]) + squared, boxed) + 1000 * _mean(mask, masked) + score.mean()
         else:
             box = 2 * (1 - giou[1]) + 5 * (corners - truth).abs().mean(1) + 0.25 * _edge_loss(out.edges, truth)
             mask = torch.where(masked, 4 * mask, 0.3 * _box_mask_loss(out.masks, truth))
-            loss = _mean(box + 0.2 * (1 - giou[0]), present) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
-        return loss, _mean(corner_iou, present)
+            loss = _mean(box + 0.2 * (1 - giou[0]), boxed) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
+        return loss, _mean(corner_iou, boxed)
