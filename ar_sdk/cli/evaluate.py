@@ -36,7 +36,7 @@ def register(commands: options.Commands) -> None:
         "--backend", choices=("loky", "ray", "dask"), default="loky", help="joblib's (default: loky, local)"
     )
     parser.add_argument("--address", help="a Ray or Dask cluster's; without it a local one is started")
-    options.add_model(parser, default=None)
+    options.add_model(parser)
     parser.set_defaults(run=run)
 
 
@@ -140,9 +140,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--results stands in for a tracker: give one of --results and --tracker.")
     for name in ("data", "out", "results", "tracker_weights"):  # a worker may start in another folder
         setattr(arguments, name, (path := getattr(arguments, name)) and path.resolve())
-    model = options.model_settings(arguments) | {
-        "model": arguments.model or ("precise" if arguments.segment else "fast")
-    }
+    model = options.model_settings(arguments)
     if arguments.jobs > 1:
         model["threads"] = arguments.threads or max((os.cpu_count() or 1) // arguments.jobs, 1)
     return 1 if (_masks if arguments.segment else _boxes)(arguments, model) else 0

@@ -40,12 +40,8 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
 
-def add_model(parser: argparse.ArgumentParser, default: str | None = "fast") -> None:
-    parser.add_argument(
-        "--model",
-        default=default,
-        help=f"fast, precise or a weight file (default: {default or 'fast, or precise with --segment'})",
-    )
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default="fast", help="fast (the default), precise or a weight file")
     add_device(parser)
     parser.add_argument("--threads", type=positive, help="CPU threads (default: one for each core, up to 4)")
 

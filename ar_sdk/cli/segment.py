@@ -25,7 +25,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--detect-every", type=options.positive, default=8, help="frames between detections (default: 8)"
     )
-    options.add_model(parser, default="precise")
+    options.add_model(parser)
     parser.set_defaults(run=run)
 
 

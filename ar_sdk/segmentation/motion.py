@@ -20,6 +20,20 @@ def thumbnail(frame: Frame) -> np.ndarray:
     return cv2.cvtColor(resample(frame, Box(0, 0, *frame.size), size, 1 + (scale < 0.4)), cv2.COLOR_RGB2GRAY)
 
 
+def places(image: np.ndarray) -> np.ndarray:
+    """Each pixel's own x and y: (H, W, 2)."""
+    return np.indices(image.shape, np.float32)[::-1].transpose(1, 2, 0).copy()
+
+
+def flow(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """From each pixel of one grey image to where it was in the other."""
+    return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(current, previous, None)  # type: ignore[call-overload]
+
+
+def warp(image: np.ndarray, there: np.ndarray) -> np.ndarray:
+    return cv2.remap(image, there[..., 0], there[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
 class Motion:
     """How surely each pixel of the current frame moves against the background, from 0 to 1."""
 
@@ -27,9 +41,8 @@ class Motion:
         self.frame, self.saliency = Box(0, 0, *frame_size), np.zeros(current.shape, np.float32)
         if previous is None:
             return
-        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(current, previous, None)  # type: ignore[call-overload]
-        here = np.indices(current.shape, np.float32)[::-1].transpose(1, 2, 0).copy()
-        there = here + flow
+        here = places(current)
+        there = here + flow(current, previous)
         camera, _ = cv2.findHomography(
             here[4::8, 4::8].reshape(-1, 2), there[4::8, 4::8].reshape(-1, 2), cv2.RANSAC, 1.0
         )
@@ -38,9 +51,7 @@ class Motion:
         expected = cv2.perspectiveTransform(here, camera)
         residual = np.linalg.norm(there - expected, axis=2)
         # Where a surface is flat the flow is a guess, so ask too that the camera's motion fails to explain the pixels.
-        changed = cv2.absdiff(
-            current, cv2.remap(previous, expected, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        )  # type: ignore[call-overload]
+        changed = cv2.absdiff(current, warp(previous, expected))
         evidence = (cv2.blur(changed.astype(np.float32), (15, 15)) / 5).clip(0, 1)
         inside = ((expected >= 0) & (expected < current.shape[::-1])).all(2)
         floor = NOISE + 2 * float(np.median(residual))

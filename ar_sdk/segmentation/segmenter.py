@@ -32,6 +32,8 @@ NEW = 0.1
 PATIENCE = 8
 """After this many frames out of sight, an object is no longer searched for, and waits for the detector."""
 MIN_PIXELS = 16
+HIDDEN = 0.3
+"""An object that other objects leave less than this share of its mask is behind them."""
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
@@ -45,7 +47,7 @@ class Segmenter:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "precise",
+        model: str | os.PathLike[str] = "fast",
         device: str = "auto",
         *,
         detector: Detector | None = None,
@@ -61,7 +63,7 @@ class Segmenter:
     ) -> None:
         """
         Args:
-            model: What cuts the masks out: "precise" is SAM 2.1, and "fast", or a weight file, our own network.
+            model: What cuts the masks out: "fast", or a weight file, is our own network, and "precise" is SAM 2.1.
             detector: Takes a uint8 RGB frame and returns `Detection`s. The default is DETR.
             classes: Keep only these of the detector's labels, however small or still they are.
             max_objects: The most ids that are given out, until `reset`.
@@ -132,9 +134,10 @@ class Segmenter:
         objects = []
         for id in sorted(cuts):
             track, mask = self._tracks[id], labels == id
-            if track.hidden or np.count_nonzero(mask) < MIN_PIXELS:
+            if track.hidden or np.count_nonzero(mask) < max(MIN_PIXELS, HIDDEN * np.count_nonzero(cuts[id].logits > 0)):
                 labels[mask] = 0
                 continue
+            track.settle(frame, mask)
             if self.update:
                 track.learn(frame, mask, id in verified)
             objects.append(Segment(id, mask_bounds(mask), cuts[id].score, track.label, labels))

@@ -16,6 +16,7 @@ from ar_sdk.frames import Frame, as_frame
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refiner import Refiner
 from ar_sdk.segmentation.memory import Memory
+from ar_sdk.segmentation.trace import Trace
 from ar_sdk.trackers.follower import Follower
 from ar_sdk.weight_files import find_weights
 
@@ -23,6 +24,8 @@ AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85))
 """Shifts and a scale of the window round the first mask. Each is also taken from the mirrored frame."""
 GUIDANCE = 3.0
 """How many of SAM's logits the appearance model's opinion is worth."""
+PERSISTENCE = 6.0
+"""How many of our network's logits the last frame's mask is worth."""
 CERTAIN = 20.0
 
 
@@ -97,6 +100,11 @@ class Track:
         self.box, self.embedding, self.absent_for = mask_bounds(mask), embedding, 0
         self.follower.start(frame, self.box)
         self._reference = self.models.guide.reference(frame, self.box)
+        self.settle(frame, mask)
+
+    def settle(self, frame: Frame, mask: np.ndarray) -> None:
+        """Take this as the frame's final mask. SAM has a memory of its own for that."""
+        self._trace = None if self.models.uses_sam else Trace(frame, self.box, mask)
 
     def _look(self, frame: Frame) -> Look:
         return self.models.guide.look(frame, [Query(self.box, self._reference)])[0]
@@ -104,7 +112,7 @@ class Track:
     def follow(self, frame: Frame) -> Cut | None:
         models, verdict = self.models, self.follower.advance(frame).verdict
         if verdict is None or verdict.look is None:
-            self.absent_for += 1
+            self.absent_for, self._trace = self.absent_for + 1, None
             return None
         self.box, self.absent_for = verdict.box, 0
         look = self._look(frame)  # centred on the object, as the samples in memory are
@@ -116,6 +124,9 @@ class Track:
             logits = logits + reframe(opinion, look.window, window, (len(logits), len(logits)))
         else:
             logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), look.window
+            if self._trace:
+                carried, window = self._trace.into(frame, self.box)
+                logits = reframe(logits, look.window, window, (len(carried), len(carried))) + PERSISTENCE * carried
         return Cut(*paste_logits(logits, window, frame.size), verdict.score)
 
     def learn(self, frame: Frame, mask: np.ndarray, verified: bool) -> None:
