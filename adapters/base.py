@@ -15,6 +15,8 @@ from ar_sdk.trackers.base import Tracked, Tracking
 Feedback = bool | Literal["force"]
 SURE = 0.6
 """A refined box is fed back only from this score up."""
+AGREED, OVERRULE = 0.6, 0.8
+"""Below this IoU with the host's box it needs this score: a wrong jump would cost the host its object for good."""
 
 
 class Adapter(Tracking):
@@ -64,7 +66,8 @@ class Adapter(Tracking):
             return None
         verdict = self.refiner.judge(frame, coarse)
         self.last = Tracked(verdict.box, coarse, verdict)
-        if self.feedback and not lost and verdict.present and verdict.score >= SURE and min(verdict.box[2:]) >= 1:
+        needed = SURE if verdict.box.iou(coarse) >= AGREED else OVERRULE
+        if self.feedback and not lost and verdict.present and verdict.score >= needed and min(verdict.box[2:]) >= 1:
             self._write(image, verdict.box)
         return verdict.box
 

@@ -22,7 +22,7 @@ MODEL_FILES = {
     ),
 }
 RESTARTED = {"TrackerCSRT", "TrackerKCF", "TrackerMIL"}
-"""The trackers that measured better for being initialised again. The others get refined output only."""
+"""The trackers that measured better for being initialised again. Nano measured worse, and Vit works as it does."""
 DRIFT = 0.7
 """Initialising again loses what the host has learned, so it waits until the two boxes' IoU is below this."""
 MIN_SIDE = 8

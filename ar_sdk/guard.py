@@ -1,7 +1,7 @@
 """One object's state, and the decisions made from it: where to look, whether to look again, and what to answer."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ PROBE = 16
 FLAT = 1.0
 STILL = 2.0
 """In grey levels: the deviation below which a thumbnail is blank, and the mean change below which it is still."""
+ABSENT = 0.3
+"""The highest score of an object that was not found."""
 JUMP = 0.2
 """A coarse box whose IoU with the last is below this has jumped, and what we knew of its error no longer holds."""
 
@@ -38,6 +40,7 @@ class Step(NamedTuple):
     query: Query
     found: Box
     score: float
+    present: bool
     answer: Box
     probed: Box
     probe: np.ndarray
@@ -45,6 +48,23 @@ class Step(NamedTuple):
 
 Decision = Generator[Query, Look, Verdict]
 """Yields each pass that it needs, so that the passes of many objects can be run as one batch."""
+
+
+def decide(engine: Engine, frame: Frame, decisions: Sequence[Decision]) -> list[Verdict]:
+    """Run the decisions to their ends, batching the passes that they ask for."""
+    waiting = dict(enumerate(decisions))
+    verdicts: list[Any] = [None] * len(waiting)
+    looks: list[Any] = [None] * len(waiting)
+    while waiting:
+        queries = []
+        for (index, decision), look in zip(list(waiting.items()), looks, strict=True):
+            try:
+                queries.append(decision.send(look))
+            except StopIteration as done:
+                verdicts[index] = done.value
+                del waiting[index]
+        looks = engine.look(frame, queries)
+    return verdicts
 
 
 def usable(box: Box) -> bool:
@@ -65,12 +85,13 @@ def confine(box: Box, coarse: Box, frame_size: tuple[int, int]) -> Box:
 class Target:
     reference: Any
     last: Step | None
+    understudy: "Target | None"
 
     @classmethod
     def at(cls, engine: Engine, frame: Frame, box: Box) -> "Target":
         reference = engine.reference(frame, box)
-        step = Step(box, Query(box, reference), box, 1.0, box, *_probe(frame, box))
-        return cls(reference, step)
+        step = Step(box, Query(box, reference), box, 1.0, True, box, *_probe(frame, box))
+        return cls(reference, step, cls.at(engine.understudy, frame, box) if engine.understudy else None)
 
     def raw(self, coarse: Box) -> Decision:
         """One pass round the coarse box against the first frame, which changes no state."""
@@ -96,18 +117,25 @@ class Target:
             if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
                 query, best = yield from _better(query, best, _snapped(best.box))
 
-        needed = 0.5 if carried else tuning.recognise
-        found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
+        likely = usable(best.box) and best.presence >= 0.5 and _within(best.box, coarse, tuning.reach * WINDOW)
+        found = likely and (carried is not None or best.presence >= tuning.recognise)
+        # An object that turns can stop matching its reference. It is still there, though its box is not trusted.
+        present = found or (likely and last is not None and last.present and last.coarse.iou(coarse) >= JUMP)
         weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
-        answer = confine(coarse.towards(best.box, weight), coarse, frame.size) if weight else coarse
-        score = best.score if found else min(best.score, best.presence, tuning.doubt)
+        answer, branch = coarse, "coarse"
+        if found and self.understudy and engine.understudy:
+            (other,) = decide(engine.understudy, frame, [self.understudy.guarded(engine.understudy, frame, coarse)])
+            answer, branch = other.box, other.branch
+        if weight:
+            answer, branch = confine(answer.towards(best.box, weight), coarse, frame.size), best.branch
+        score = best.score if found else min(best.score, best.presence, ABSENT)
         if last and still:
             self.last = last._replace(coarse=coarse, answer=answer)
         else:
-            self.last = Step(coarse, query, best.box, score, answer, probed, probe)
+            self.last = Step(coarse, query, best.box, score, present, answer, probed, probe)
             if found:
                 self.reference = engine.remember(self.reference, best)
-        return Verdict(answer, score, found, best.branch if weight else "coarse", best if found else None)
+        return Verdict(answer, score, present, branch, best if present else None)
 
     def _carried(self, engine: Engine, coarse: Box) -> Box | None:
         """The last correction, applied to this box, if it still holds: a tracker's error changes slowly."""

@@ -12,7 +12,7 @@ from ar_sdk.engines.base import Look, Query
 from ar_sdk.engines.loading import ModelSpec, Runtime
 from ar_sdk.engines.network import OfficialEngine
 from ar_sdk.frames import ColorOrder, Frame, as_frame
-from ar_sdk.guard import Target, Verdict
+from ar_sdk.guard import Target, Verdict, decide
 from ar_sdk.results import Branch, Result
 
 if TYPE_CHECKING:
@@ -58,23 +58,11 @@ class _Base:
         self.engine = self.spec.load()
 
     def _decide(self, frame: Frame, targets: Sequence[Target], boxes: Sequence[Box]) -> list[Verdict]:
-        """Run every target's decision, batching the passes that they ask for."""
-        waiting = {
-            index: target.guarded(self.engine, frame, box) if self.guard else target.raw(box)
-            for index, (target, box) in enumerate(zip(targets, boxes, strict=True))
-        }
-        verdicts: list[Any] = [None] * len(waiting)
-        looks: list[Any] = [None] * len(waiting)
-        while waiting:
-            queries = []
-            for (index, decision), look in zip(list(waiting.items()), looks, strict=True):
-                try:
-                    queries.append(decision.send(look))
-                except StopIteration as done:
-                    verdicts[index] = done.value
-                    del waiting[index]
-            looks = self.engine.look(frame, queries)
-        return verdicts
+        pairs = zip(targets, boxes, strict=True)
+        decisions = [
+            target.guarded(self.engine, frame, box) if self.guard else target.raw(box) for target, box in pairs
+        ]
+        return decide(self.engine, frame, decisions)
 
     def with_mask(self, frame: Any, verdict: Verdict) -> Result:
         """Complete what `judge` said of this frame."""

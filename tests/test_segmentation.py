@@ -4,12 +4,15 @@ import torch
 from conftest import write_frames
 
 from ar_sdk import Detection, Segmenter
+from ar_sdk.crops import paste_mask
 from ar_sdk.evaluation import masks
+from ar_sdk.frames import as_frame
 from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels
 from ar_sdk.networks import appearance
 from ar_sdk.segmentation import memory
-from ar_sdk.segmentation.motion import Motion
+from ar_sdk.segmentation.motion import Motion, thumbnail
+from ar_sdk.segmentation.trace import Trace
 from ar_sdk.segmentation.tracks import mask_bounds
 
 
@@ -54,9 +57,6 @@ def test_the_memory_follows_the_papers_schedule_and_is_bounded():
 
 
 def test_the_cameras_motion_is_not_salient(shots):
-    from ar_sdk.frames import as_frame
-    from ar_sdk.segmentation.motion import thumbnail
-
     def motion(previous, current):
         return Motion(thumbnail(as_frame(previous)), thumbnail(as_frame(current)), (854, 480))
 
@@ -148,3 +148,9 @@ def test_an_unknown_class_is_named(tmp_path, cli, shots):
         "segment", write_frames(tmp_path, shots[:1]), "--out", tmp_path / "a.txt", "--classes", "cars"
     )
     assert status == 1 and "no class 'cars'" in printed and "zebra" in printed
+
+
+def test_a_trace_carries_the_mask_with_its_object(shots):
+    before, after = shots[4], shots[6]
+    carried, window = Trace(as_frame(before.pixels), before.box, before.mask).into(as_frame(after.pixels), before.box)
+    assert iou(paste_mask(carried, window, (854, 480)), after.mask) > max(iou(before.mask, after.mask) + 0.05, 0.85)

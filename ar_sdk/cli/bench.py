@@ -16,12 +16,15 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS, metavar="GROUP", help=", ".join(GROUPS))
     parser.add_argument("--seconds", type=float, default=2.0, help="time to spend on each row (default: 2)")
     parser.add_argument("--official", type=Path, metavar="FILE", help="also time an official checkpoint")
+    parser.add_argument("--sam", action="store_true", help="also time tracking with precise, against whole-frame SAM")
+    parser.add_argument("--segment", type=Path, metavar="INPUT", help="also time the segmenter on this video")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options.add_model(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ar_sdk.evaluation import speed_sam
     from ar_sdk.evaluation.speed import Bench
 
     bench, rows = Bench(options.model_settings(arguments), arguments.seconds), []
@@ -30,7 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
     )
     print(f"{'':34}{'median':>9}{'99th':>9}{'baseline':>10}{'speed':>8}")
     groups = [getattr(bench, name)() for name in arguments.only]
-    for row in chain(*groups, bench.official(arguments.official) if arguments.official else ()):
+    groups += [bench.official(arguments.official)] if arguments.official else []
+    groups += [speed_sam.tracking(bench)] if arguments.sam else []
+    groups += [speed_sam.segmenting(bench, arguments.segment)] if arguments.segment else []
+    for row in chain(*groups):
         ratio = row.baseline_median / row.median
         print(
             f"{row.case:34}{row.median:9.2f}{row.p99:9.2f}{row.baseline_median:10.2f}{ratio:7.2f}x  {row.baseline}",

@@ -48,6 +48,8 @@ class Look(NamedTuple):
 
 class Engine(ABC):
     tuning = Tuning()
+    understudy: "Engine | None" = None
+    """A cheaper engine, whose answer takes the coarse box's place where this one finds the object but is unsure."""
 
     @abstractmethod
     def reference(self, frame: Frame, box: Box) -> Any:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
@@ -81,7 +81,8 @@ def _load(spec: ModelSpec, changed: int, process: int) -> Engine:
     if spec.model == "precise" or Path(spec.model).is_dir():
         from ar_sdk.engines.sam import SamEngine
 
-        return SamEngine(None if spec.model == "precise" else Path(spec.model), spec.device)
+        folder = None if spec.model == "precise" else Path(spec.model)
+        return SamEngine(folder, spec.device, replace(spec, model="fast").load())
     path = find_weights(spec.model)
     if path.suffix in OFFICIAL_SUFFIXES:
         return OfficialEngine(_steps(spec, path, None))

@@ -56,10 +56,10 @@ def mask_box(logits: Tensor, window: Box) -> Box | None:
 
 
 class SamEngine(Engine):
-    tuning = Tuning(doubt=0.3, trust=0.9, carry=0.4, retry=0.3, settle=0.4, sweep=1, recognise=0.5)
+    tuning = Tuning(doubt=0.65, trust=0.97, carry=0.4, retry=0.3, settle=0.4, sweep=1, recognise=0.5)
 
-    def __init__(self, folder: Path | None, device: str) -> None:
-        self.sam = Sam(folder, device, SIZE)
+    def __init__(self, folder: Path | None, device: str, understudy: Engine) -> None:
+        self.sam, self.understudy = Sam(folder, device, SIZE), understudy
 
     def _read(self, frame: Frame, box: Box) -> tuple[Evidence, Box]:
         """Of SAM's readings of the box, take the one that fills it best, and nothing of it that lies outside."""

@@ -86,6 +86,7 @@ class Source:
 
     def _video(self) -> Iterator[Picture]:
         count, first, cause = 0, None, None
+        converter = av.video.reformatter.VideoReformatter()  # left to itself, each frame would set up its own
         with self._open() as container:
             stream = container.streams.video[0]
             stream.codec_context.thread_type = "AUTO"
@@ -100,7 +101,8 @@ class Source:
                     for frame in stream.decode(packet) if packet.stream is stream else ():
                         now = count / self.rate if frame.pts is None else frame.pts * _exact(stream.time_base)
                         first = now if first is None else first
-                        pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                        pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+                        pixels = np.rot90(pixels, round(frame.rotation / 90))
                         yield Picture(np.ascontiguousarray(pixels), f"{count:05d}", now - first)
                         count += 1
             except av.FFmpegError as error:
