@@ -37,6 +37,11 @@ class Config:
         """What the first phase of training settles."""
         return replace(self, selector=False, segmenter=False)
 
+    @property
+    def exportable(self) -> bool:
+        """A selector branches at run time, and the other correlations are convolutions with a group for each object."""
+        return not self.selector and self.correlation == "pixel"
+
     def __post_init__(self) -> None:
         for name, kind in (("design", Design), ("backbone", Backbone), ("correlation", Correlation)):
             if getattr(self, name) not in get_args(kind):

@@ -40,7 +40,6 @@ class Step(NamedTuple):
     query: Query
     found: Box
     score: float
-    present: bool
     answer: Box
     probed: Box
     probe: np.ndarray
@@ -90,7 +89,7 @@ class Target:
     @classmethod
     def at(cls, engine: Engine, frame: Frame, box: Box) -> "Target":
         reference = engine.reference(frame, box)
-        step = Step(box, Query(box, reference), box, 1.0, True, box, *_probe(frame, box))
+        step = Step(box, Query(box, reference), box, 1.0, box, *_probe(frame, box))
         return cls(reference, step, cls.at(engine.understudy, frame, box) if engine.understudy else None)
 
     def raw(self, coarse: Box) -> Decision:
@@ -117,10 +116,8 @@ class Target:
             if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
                 query, best = yield from _better(query, best, _snapped(best.box))
 
-        likely = usable(best.box) and best.presence >= 0.5 and _within(best.box, coarse, tuning.reach * WINDOW)
-        found = likely and (carried is not None or best.presence >= tuning.recognise)
-        # An object that turns can stop matching its reference. It is still there, though its box is not trusted.
-        present = found or (likely and last is not None and last.present and last.coarse.iou(coarse) >= JUMP)
+        needed = 0.5 if carried else tuning.recognise
+        found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
         weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
         answer, branch = coarse, "coarse"
         if found and self.understudy and engine.understudy:
@@ -130,12 +127,12 @@ class Target:
             answer, branch = confine(answer.towards(best.box, weight), coarse, frame.size), best.branch
         score = best.score if found else min(best.score, best.presence, ABSENT)
         if last and still:
-            self.last = last._replace(coarse=coarse, answer=answer)
+            self.last = last if coarse == last.coarse else last._replace(coarse=coarse, answer=answer)
         else:
-            self.last = Step(coarse, query, best.box, score, present, answer, probed, probe)
+            self.last = Step(coarse, query, best.box, score, answer, probed, probe)
             if found:
                 self.reference = engine.remember(self.reference, best)
-        return Verdict(answer, score, present, branch, best if present else None)
+        return Verdict(answer, score, found, branch, best if found else None)
 
     def _carried(self, engine: Engine, coarse: Box) -> Box | None:
         """The last correction, applied to this box, if it still holds: a tracker's error changes slowly."""

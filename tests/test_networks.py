@@ -52,6 +52,8 @@ def test_every_configuration_uses_its_reference_and_survives_a_file(design, corr
     assert torch.allclose(
         load_network(tmp_path / "net.safetensors").locate(crops, references).boxes, found.boxes, atol=1e-3
     )
+    if not network.config.exportable:
+        assert Refiner(tmp_path / "net.safetensors", "cpu").refine(crops[0], (9, 9, 30, 30)).w > 0
 
 
 @pytest.mark.parametrize("chosen", range(3))

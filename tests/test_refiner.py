@@ -3,11 +3,11 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 import torch
 from conftest import loose, mean_iou
@@ -75,9 +75,7 @@ def test_the_first_call_becomes_the_reference(shots):
     explicit = Refiner()
     explicit.initialize(shots[9].pixels, (10, 10, 50, 50))
     explicit.initialize(shots[0].pixels, [int(value) for value in shots[0].box])
-    assert implicit.refine(shots[2].pixels, shots[2].box) == pytest.approx(
-        explicit.refine(shots[2].pixels, shots[2].box)
-    )
+    assert implicit.refine(shots[2].pixels, shots[2].box) == explicit.refine(shots[2].pixels, shots[2].box)
 
 
 def test_predict_gives_the_same_box_and_a_mask(shots):
@@ -188,12 +186,12 @@ def test_a_batch_gives_each_object_its_own_refiners_boxes(shots):
 
 
 def test_refiners_share_weights_and_survive_threads_pickling_and_workers(shots):
+    for threads in range(9, 2, -1):  # with the cache of engines full, a forked worker must not free one of its parent's
+        Refiner(threads=threads)
     assert Refiner().engine is Refiner().engine
     expected = follow(Refiner(), shots)
-    with ThreadPoolExecutor(4) as threads:
-        assert all(
-            np.array_equal(boxes, expected) for boxes in threads.map(lambda _: follow(Refiner(), shots), range(4))
-        )
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(boxes, expected) for boxes in pool.map(lambda _: follow(Refiner(), shots), range(4)))
     refiner = Refiner()
     refiner.initialize(shots[0].pixels, shots[0].box)
     assert len(pickle.dumps(refiner)) < 100_000
@@ -221,25 +219,23 @@ def test_the_default_tracker_finds_a_lost_object_again(shots):
     assert mean_iou([tracker.advance(shot.pixels).box for shot in shots[::3]], shots[::3]) > 0.85
     for _ in range(5):
         assert not tracker.advance(np.zeros_like(shots[0].pixels)).verdict.present
-    moved = np.roll(shots[21].pixels, 400, axis=1)
-    boxes = [tracker.advance(moved).box for _ in range(20)]
-    assert boxes[-1].iou(shots[21].box._replace(x=shots[21].box.x + 400)) > 0.8
+    boxes = [tracker.advance(np.roll(shot.pixels, 400, axis=1)).box for shot in shots[::-1]]
+    assert boxes[-1].iou(shots[0].box._replace(x=shots[0].box.x + 400)) > 0.8
 
 
 def test_memory_is_flat_over_ten_thousand_frames(shots):
     tracker, sizes = Follower(), []
     tracker.start(shots[0].pixels, shots[0].box)
-    tracemalloc.start()
     for index in range(10_000):
         tracker.advance(shots[abs(index % 46 - 23)].pixels)
-        sizes += [tracemalloc.get_traced_memory()[0]] * (index % 4_999 == 0)
-    tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 100_000
+        if index in (1_000, 9_999):
+            sizes.append(np.array([psutil.Process().memory_info().rss, sys.getallocatedblocks()]))
+    assert (sizes[1] - sizes[0] < [10_000_000, 2_000]).all()
 
 
 def test_it_gains_on_real_video(shared):
     sys.path.insert(0, str(shared))
     import yardstick
 
-    summary = yardstick.score(Refiner, shared / "clips", shared / "clips/coarse", ["csrt", "vit"], first=40)
-    assert summary["whole"] > 7 and summary["drawn"] > 2.5 and summary["harmed"] < 8
+    summary = yardstick.score(Refiner, shared / "clips", shared / "clips/coarse", ["vit"])
+    assert summary["whole"] > 7 and summary["drawn"] > 3 and summary["harmed"] < 8

@@ -83,7 +83,7 @@ def train(arguments: argparse.Namespace) -> None:
         return
     weights = arguments.out / "model.safetensors"
     save_network(network, weights)
-    if config.design == "fast" and not config.selector:
+    if config.design == "fast" and config.exportable:
         quantise(weights, map(trainer.batches.__getitem__, range(CALIBRATION_BATCHES)))
     if overlaps := trainer.validate():
         (arguments.out / "held-out.json").write_text(json.dumps(overlaps, indent=1))

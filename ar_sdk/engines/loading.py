@@ -3,8 +3,9 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -73,11 +74,16 @@ class ModelSpec:
 
     def load(self) -> Engine:
         changed = 0 if self.model == "precise" else find_weights(self.model).stat().st_mtime_ns
-        return _load(self, changed, os.getpid())  # a forked process does not inherit the runtime's threads
+        return _loader(os.getpid())(self, changed)
 
 
-@lru_cache(maxsize=8)
-def _load(spec: ModelSpec, changed: int, process: int) -> Engine:
+@cache
+def _loader(process: int) -> Callable[[ModelSpec, int], Engine]:
+    """A forked process has its parent's engines without their threads: it must neither use them nor free them."""
+    return lru_cache(maxsize=8)(_load)
+
+
+def _load(spec: ModelSpec, changed: int) -> Engine:
     if spec.model == "precise" or Path(spec.model).is_dir():
         from ar_sdk.engines.sam import SamEngine
 
@@ -94,7 +100,7 @@ def _load(spec: ModelSpec, changed: int, process: int) -> Engine:
 
 
 def _steps(spec: ModelSpec, path: Path, config: Config | None) -> Steps:
-    if spec.device != "cpu" or spec.runtime == "torch" or (config and config.selector):
+    if spec.device != "cpu" or spec.runtime == "torch" or (config and not config.exportable):
         import torch
 
         from ar_sdk.engines.torch_steps import TorchSteps

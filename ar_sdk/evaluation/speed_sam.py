@@ -43,7 +43,7 @@ def tracking(bench: Bench) -> Iterator[Timing]:
     )
     for _ in range(MEMORIES - 1):
         whole()
-    follower = Follower(Refiner(**bench.settings | {"model": "precise"}))
+    follower = Follower(Refiner("precise", device, threads=bench.refiner.spec.threads))
     follower.start(next(ours), first.box)
     work = timed(lambda: follower.advance(next(ours)))
     yield bench.compare("tracking with precise", work, "SAM 2.1 on the whole frame", whole, rounds=2)

@@ -60,8 +60,8 @@ def _quietly() -> Iterator[None]:
 
 
 def _examples(network: Network) -> dict[str, Tensor]:
-    if network.selector is not None:
-        raise ValueError("A network with a branch selector chooses its head at run time, and cannot be exported.")
+    if not network.config.exportable:
+        raise ValueError("Only a network with pixel-wise correlation and no branch selector can be exported.")
     side = network.config.crop
     examples = {"reference": torch.zeros(2, network.key_channels, GRID, GRID)}
     examples["crops"] = torch.zeros(2, side, side, 3, dtype=torch.uint8)
