@@ -117,7 +117,7 @@ def test_rtmdnet_loads_the_originals_layers(tmp_path, shots):
     tracker = RTMDNet(tmp_path / "rt-mdnet.pth", "cpu")
     assert sum(tensor.numel() for tensor in layers.values()) == 4_431_488
     assert torch.equal(tracker.features.conv3.weight, layers["conv3.0.weight"])
-    assert mean_iou(run(tracker, shots[:3]), shots[:3]) > 0.5
+    assert mean_iou(run(tracker, shots[:4]), shots[:4]) > 0.5
 
 
 def test_a_got10k_tracker_keeps_its_interface(tmp_path, shots):

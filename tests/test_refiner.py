@@ -3,11 +3,11 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
-import psutil
 import pytest
 import torch
 from conftest import loose, mean_iou
@@ -226,11 +226,12 @@ def test_the_default_tracker_finds_a_lost_object_again(shots):
 def test_memory_is_flat_over_ten_thousand_frames(shots):
     tracker, sizes = Follower(), []
     tracker.start(shots[0].pixels, shots[0].box)
+    tracemalloc.start()
     for index in range(10_000):
         tracker.advance(shots[abs(index % 46 - 23)].pixels)
-        if index in (1_000, 9_999):
-            sizes.append(np.array([psutil.Process().memory_info().rss, sys.getallocatedblocks()]))
-    assert (sizes[1] - sizes[0] < [10_000_000, 2_000]).all()
+        sizes += [tracemalloc.get_traced_memory()[0]] * (index % 4_999 == 0)
+    tracemalloc.stop()
+    assert sizes[2] - sizes[1] < 100_000
 
 
 def test_it_gains_on_real_video(shared):

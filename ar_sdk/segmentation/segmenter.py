@@ -213,9 +213,8 @@ class Segmenter:
     def _drop_duplicates(self, frame: Frame, cuts: dict[int, Cut]) -> None:
         """Of two tracks that follow one object, the one that began more like it keeps it. The other is lost."""
         tracks = self._tracks
-        for pair in combinations(list(cuts), 2):
-            one, other = pair
-            if not cuts.keys() >= set(pair) or tracks[one].box.iou(tracks[other].box) < 0.7:
+        for one, other in combinations(list(cuts), 2):
+            if one not in cuts or other not in cuts or tracks[one].box.iou(tracks[other].box) < 0.7:
                 continue
             if _overlap(cuts[one].mask(frame.size), cuts[other].mask(frame.size))[0] > 0.7:
                 (seen,) = self._embed(frame, [tracks[one].box])

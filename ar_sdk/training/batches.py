@@ -141,7 +141,7 @@ class Batches(Dataset[Batch]):
                 owners.append(-1)
         references, chances = map(np.array, zip(*links, strict=True))
         owner, boxed = np.array(owners), np.array([view.box[2] > view.box[0] for view in views])
-        for row in np.flatnonzero([self.config.design == "fast" and view.whole for view in views]):
+        for row in np.flatnonzero([view.whole for view in views]):
             if rng.random() < STRANGERS and len(strangers := np.flatnonzero((owner >= 0) & (owner != owner[row]))):
                 references[row] = rng.choice(strangers)
         present = owner == owner[references]
