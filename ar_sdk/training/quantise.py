@@ -8,17 +8,41 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+from torch import Tensor, nn
 
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.io.atomic import replacing
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.export import export_step
+from ar_sdk.networks.layers import fold_norms
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batch
 from ar_sdk.weight_files import digest, int8_path
 
 assert onnxruntime  # loaded first, with its telemetry off
 from onnxruntime import quantization  # noqa: E402
+
+
+class _BlockedStem(nn.Module):
+    """The 7 x 7 stem as the same sum over runs of four pixels, since the quick int8 kernels take channels in fours.
+
+    Each run gives two outputs. With channels stored last, neither regrouping moves any data.
+    """
+
+    def __init__(self, stem: nn.Conv2d) -> None:
+        super().__init__()
+        assert stem.bias is not None
+        kernels = torch.cat([nn.functional.pad(stem.weight, (left, 5 - left)) for left in (1, 3)])
+        self.conv = nn.Conv2d(12, len(kernels), (7, 3), stride=(2, 1), padding=(3, 1))
+        self.conv.load_state_dict({"weight": _regrouped(kernels, 12), "bias": stem.bias.repeat(2)})
+        self.conv.requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return _regrouped(self.conv(_regrouped(pixels, 12)).relu(), self.conv.out_channels // 2)
+
+
+def _regrouped(maps: Tensor, channels: int) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(2).unflatten(2, (-1, channels)).permute(0, 3, 1, 2)
 
 
 class _Calibration(quantization.CalibrationDataReader):
@@ -54,6 +78,8 @@ def _heavy_nodes(model: onnx.ModelProto) -> list[str]:
 def quantise(weights: Path, batches: Iterable[Batch]) -> Path:
     """Write the int8 `locate` graph beside `weights`, marked as theirs."""
     network = load_network(weights)
+    fold_norms(network.backbone)
+    network.backbone.add_module("conv1", _BlockedStem(network.backbone.conv1))
     model = export_step(network, "locate")
     logging.disable(logging.WARNING)  # it advises a pre-processing that the export has already done
     try:
