@@ -83,3 +83,13 @@ def test_a_camera_streams_until_it_stops(tmp_path, shots, monkeypatch):
     with pytest.raises(ValueError, match="Camera 0 stopped after 3"):
         read.extend(Source("0"))
     assert np.abs(read[0].pixels.astype(int) - shots[0].pixels).mean() < 4
+
+
+def test_reading_ahead_gives_the_same_pictures_and_then_the_same_error(tmp_path):
+    for index in range(3):
+        Image.fromarray(PICTURE // (index + 1)).save(tmp_path / f"{index}.png")
+    (tmp_path / "3.png").write_bytes(b"\x89PNG cut short")
+    pictures = Source(tmp_path).read_ahead()
+    assert [next(pictures).pixels.max() for _ in range(3)] == [255, 127, 85]
+    with pytest.raises(ValueError, match=r"3\.png"):
+        next(pictures)

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     segmenter, ids = Segmenter(**options.model_settings(arguments), **settings), set()
     with (
         Outputs(source, arguments.out, arguments.video, arguments.masks) as outputs,
-        progress(source, source) as pictures,
+        progress(source.read_ahead(), source) as pictures,
     ):
         for pixels, name, seconds in pictures:
             found = segmenter.segment(pixels)

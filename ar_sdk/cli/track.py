@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     began = time.perf_counter()
     with (
         Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,
-        progress(source, source) as pictures,
+        progress(source.read_ahead(), source) as pictures,
     ):
         for pixels, name, seconds in pictures:
             tracked = tracking.advance(pixels) if outputs.frames else _start(tracking, pixels, box, bool(outputs.masks))

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -68,6 +69,18 @@ class Source:
         if self.images:
             return (Picture(read_image(path), path.stem, i / self.rate) for i, path in enumerate(self.images))
         return self._camera() if self.is_camera else self._video()
+
+    def read_ahead(self) -> Iterator[Picture]:
+        """The same pictures, each read while the caller works on the last. A camera's would only be staler for it."""
+        pictures = iter(self)
+        if self.is_camera:
+            yield from pictures
+            return
+        with ThreadPoolExecutor(1) as reader:
+            pending = reader.submit(next, pictures, None)
+            while picture := pending.result():
+                pending = reader.submit(next, pictures, None)
+                yield picture
 
     def _open(self) -> av.container.InputContainer:
         try:  # a playlist must not make FFmpeg open a network address
