@@ -19,6 +19,8 @@ PROBE = 16
 FLAT = 1.0
 STILL = 2.0
 """In grey levels: the deviation below which a thumbnail is blank, and the mean change below which it is still."""
+CENTRED = 0.85
+"""The IoU that an answer needs with its search's start before a still scene repeats that search."""
 ABSENT = 0.3
 """The highest score of an object that was not found."""
 JUMP = 0.2
@@ -107,7 +109,8 @@ class Target:
         carried = self._carried(engine, coarse)
         start = carried or coarse
         # If nothing has moved, the same question gets the same answer, where a new window would make the box tremble.
-        still = last and (carried or coarse == last.coarse) and _unchanged(frame, last, probed, probe)
+        repeatable = last and (coarse == last.coarse or (carried and last.found.iou(last.query.box) > CENTRED))
+        still = last and repeatable and _unchanged(frame, last, probed, probe)
         query = last.query if last and still else Query(start, self.reference)
         best = yield query
         if not still:
