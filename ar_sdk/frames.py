@@ -54,6 +54,11 @@ class Frame:
         return self.to_rgb(self.region(0, 0, *self.size))
 
 
+def mask_frame(mask: np.ndarray) -> Frame:
+    """A boolean mask as a black and white frame, so that it can be cropped as its frame is."""
+    return as_frame(mask.view(np.uint8) * np.uint8(255))
+
+
 def _channels_last(image: Any) -> Any:
     if is_tensor(image):
         image = image.detach()

@@ -5,7 +5,7 @@ import numpy as np
 
 from ar_sdk.boxes import Box
 from ar_sdk.crops import crop
-from ar_sdk.frames import Frame, as_frame
+from ar_sdk.frames import Frame, mask_frame
 from ar_sdk.segmentation.motion import flow, places, warp
 
 SIZE = 224
@@ -23,7 +23,7 @@ class Trace:
     def __init__(self, frame: Frame, box: Box, mask: np.ndarray) -> None:
         window = box.scaled(CONTEXT)
         self._pixels = _grey(frame, window)
-        self._mask = crop(as_frame(mask.view(np.uint8) * np.uint8(255)), window, SIZE)[..., 0] / np.float32(127.5) - 1
+        self._mask = crop(mask_frame(mask), window, SIZE)[..., 0] / np.float32(127.5) - 1
 
     def into(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         """A map from -1 off the object to 1 on it, with 0 where the flow is doubtful; and the window that it spans."""

@@ -12,7 +12,7 @@ from ar_sdk.boxes import Box
 from ar_sdk.crops import paste_logits, reframe, resample
 from ar_sdk.engines.base import Look, Query
 from ar_sdk.engines.network import NetworkEngine
-from ar_sdk.frames import Frame, as_frame
+from ar_sdk.frames import Frame, as_frame, mask_frame
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refiner import Refiner
 from ar_sdk.segmentation.memory import Memory
@@ -58,9 +58,8 @@ class Models:
     def __init__(self, model: str, **settings: Any) -> None:
         self.refiner = Refiner(model, **settings)
         self.uses_sam = not isinstance(self.refiner.engine, NetworkEngine)
-        guide = Refiner(**settings) if self.uses_sam else self.refiner
-        self.guide, self.device = guide.engine, guide.spec.device
-        self.network = load_network(find_weights(guide.spec.model)).to(self.device)
+        self.guide, self.device = self.refiner.engine.understudy or self.refiner.engine, self.refiner.spec.device
+        self.network = load_network(find_weights("fast" if self.uses_sam else model)).to(self.device)
         if not self.network.config.segmenter:
             raise ValueError(f"{model} has no segmentation network: train it with `ar-sdk train --segmenter`.")
 
@@ -72,7 +71,7 @@ class Models:
     def labels(self, mask: np.ndarray, look: Look) -> Tensor:
         """The share of each feature cell in the look's window that the mask covers."""
         side = look.evidence[1].shape[-1]
-        cells = resample(as_frame(mask.view(np.uint8) * np.uint8(255)), look.window, (side, side), 4)[..., 0]
+        cells = resample(mask_frame(mask), look.window, (side, side), 4)[..., 0]
         return torch.tensor(cells[None] / 255, dtype=torch.float32, device=self.device)
 
 
