@@ -1,6 +1,7 @@
 """One object's state, and the decisions made from it: where to look, whether to look again, and what to answer."""
 
 import math
+import operator
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,6 +26,11 @@ ABSENT = 0.3
 """The highest score of an object that was not found."""
 JUMP = 0.2
 """A coarse box whose IoU with the last is below this has jumped, and what we knew of its error no longer holds."""
+LEAN_RATE = 0.3
+"""How quickly the answer leans towards a tracker that agrees with it: too slowly to pass on the tracker's jitter."""
+
+Sides = tuple[float, ...]
+UPRIGHT: Sides = (0.0, 0.0, 0.0, 0.0)
 
 
 class Verdict(NamedTuple):
@@ -43,6 +49,7 @@ class Step(NamedTuple):
     found: Box
     score: float
     answer: Box
+    lean: Sides  # what was added to the answer to meet the tracker part of the way
     probed: Box
     probe: np.ndarray
 
@@ -91,7 +98,7 @@ class Target:
     @classmethod
     def at(cls, engine: Engine, frame: Frame, box: Box) -> "Target":
         reference = engine.reference(frame, box)
-        step = Step(box, Query(box, reference), box, 1.0, box, *_probe(frame, box))
+        step = Step(box, Query(box, reference), box, 1.0, box, UPRIGHT, *_probe(frame, box))
         return cls(reference, step, cls.at(engine.understudy, frame, box) if engine.understudy else None)
 
     def raw(self, coarse: Box) -> Decision:
@@ -122,17 +129,19 @@ class Target:
         needed = 0.5 if carried else tuning.recognise
         found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
         weight = min(max((best.score - tuning.doubt) / (tuning.trust - tuning.doubt), 0.0), 1.0) if found else 0.0
-        answer, branch = coarse, "coarse"
+        answer, branch, lean = coarse, "coarse", UPRIGHT
         if found and self.understudy and engine.understudy:
             (other,) = decide(engine.understudy, frame, [self.understudy.guarded(engine.understudy, frame, coarse)])
             answer, branch = other.box, other.branch
         if weight:
-            answer, branch = confine(answer.towards(best.box, weight), coarse, frame.size), best.branch
+            answer, lean = answer.towards(best.box, weight), last.lean if last and (carried or still) else UPRIGHT
+            lean = lean if still else _leaning(lean, answer, coarse, tuning.defer)
+            answer, branch = confine(Box(*map(operator.add, answer, lean)), coarse, frame.size), best.branch
         score = best.score if found else min(best.score, best.presence, ABSENT)
         if last and still:
             self.last = last if coarse == last.coarse else last._replace(coarse=coarse, answer=answer)
         else:
-            self.last = Step(coarse, query, best.box, score, answer, probed, probe)
+            self.last = Step(coarse, query, best.box, score, answer, lean, probed, probe)
             if found:
                 self.reference = engine.remember(self.reference, best)
         return Verdict(answer, score, found, branch, best if found else None)
@@ -159,6 +168,12 @@ def _better(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[
     """Look again round `box`, and keep the new answer unless it scores clearly lower."""
     other = yield (again := query._replace(box=box))
     return (again, other) if other.score > look.score - 0.02 else (query, look)
+
+
+def _leaning(lean: Sides, answer: Box, coarse: Box, defer: float) -> Sides:
+    """Where the two nearly agree, the tracker is as likely as the network to be the one that is right."""
+    share = defer * answer.iou(coarse) ** 4
+    return tuple(old + LEAN_RATE * (share * (c - a) - old) for old, a, c in zip(lean, answer, coarse, strict=True))
 
 
 def _snapped(box: Box) -> Box:

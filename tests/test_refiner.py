@@ -113,6 +113,16 @@ def test_a_still_object_gets_a_still_box(shots):
     assert np.abs(np.diff(boxes[2:], axis=0)).mean() < 0.3
 
 
+def test_a_tracker_that_nearly_agrees_is_met_part_of_the_way(shots):
+    def mean_width(scale):
+        refiner = Refiner()
+        refiner.initialize(shots[0].pixels, shots[0].box)
+        return np.mean([refiner.refine(shot.pixels, shot.box.scaled(scale)).w / shot.box.w for shot in shots][8:])
+
+    exact, near, far = map(mean_width, (1.0, 1.06, 1.5))
+    assert exact + 0.01 < near < exact + 0.04 and far < near
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_the_guard_holds_for_any_frame_and_box(seed, shots):
     rng, refiner = np.random.default_rng(seed), Refiner()

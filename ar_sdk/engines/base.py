@@ -25,6 +25,7 @@ class Tuning:
     motion: float = 0.7  # how much of the coarse box's movement the carried box follows
     growth: float = 0.3  # and how much of its change in size
     pull: float = 0.1  # how far the carried box is drawn back to the coarse one, so that it cannot drift for ever
+    defer: float = 0.6  # the most that the answer moves towards a coarse box that nearly agrees with it
     reach: float = 1.5  # an object that is more windows than this from the coarse box is not the tracker's
 
 

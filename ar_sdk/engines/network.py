@@ -69,7 +69,7 @@ class NetworkEngine(Engine):
         return self.steps.segment(look.evidence[0], look.evidence[2])[0]
 
 
-PAPER_TUNING = Tuning(carry=math.inf, settle=0.0, recognise=0.5)
+PAPER_TUNING = Tuning(carry=math.inf, settle=0.0, recognise=0.5, defer=0.0)
 """As in the paper: one pass round the coarse box."""
 
 
