@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ from ar_sdk import Refiner, synthetic
 from ar_sdk.config import Config
 from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels, write_mask
-from ar_sdk.training import trainer
+from ar_sdk.training import optimiser, trainer
 from ar_sdk.training.augment import bounds, cut_out
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.datasets import hold_out, read_tracks
@@ -101,7 +102,14 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("design", ["fast", "paper"])
-def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design):
+def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design, monkeypatch):
+    for name, share in {
+        "batches.ROUGH": 0,
+        "batches.OVERFLOWS": 0.3,
+        "scenes.OCCLUDERS": 0.3,
+        "scenes.BARS": 0.3,
+    }.items():
+        monkeypatch.setattr(f"ar_sdk.training.{name}", share)
     train, held = hold_out(read_tracks(data))
     assert held and not {track.scene for track in train} & {track.scene for track in held}
     batches = Batches([train], [1], Config(design), 16, seed=0)
@@ -133,6 +141,32 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     assert all(torch.equal(tensor, resumed[name]) for name, tensor in whole.items())
     with pytest.raises(ValueError, match="another folder"):
         trainer.Trainer(Config(), recipe, tmp_path / "killed")
+
+
+def test_a_checkpoint_from_plain_adamw_resumes_whole(data, tmp_path):
+    config = Config(crop=64, width=16)
+    recipe = trainer.Recipe({data: 1}, 2, objects=2, start="random", workers=0, device="cpu")
+    old = trainer.Trainer(config, recipe, tmp_path)
+    for group in old.optimiser.param_groups:
+        group["orthogonal"] = False  # as 0.1.0 trained
+    old.train()
+    new = trainer.Trainer(config, replace(recipe, steps=3), tmp_path)
+    torch.testing.assert_close(new.optimiser.state_dict()["state"], old.optimiser.state_dict()["state"])
+    torch.testing.assert_close(new.network.state_dict(), old.network.state_dict())
+    new.train()
+    assert new.step == 3 and not torch.equal(new.network.merge[0].weight, old.network.merge[0].weight)
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (64, 8, 1, 1), (4, 32)])
+def test_an_orthogonal_step_descends_about_equally_in_every_direction(shape):
+    kernel = torch.zeros(shape, requires_grad=True)
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    gradient[:, 0] *= 20
+    kernel.grad = gradient.clone()
+    optimiser.step(torch.optim.AdamW([{"params": [kernel], "orthogonal": True}], lr=1.0), torch.float32)
+    values = torch.linalg.svdvals(kernel.detach().flatten(1))
+    assert values.max() < 2 * values.min() and (kernel * gradient).sum() < 0
+    assert kernel.detach().square().mean().sqrt() == pytest.approx(0.2, rel=0.3)
 
 
 def test_training_under_torchrun_learns(data, tmp_path, shots):

@@ -1,6 +1,6 @@
 """Renders one labelled object as the crops that a tracker would hand the refiner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -18,6 +18,11 @@ OCTAGON = np.array([[0.3, 0], [0.7, 0], [1, 0.3], [1, 0.7], [0.7, 1], [0.3, 1], 
 
 def bounds(points: np.ndarray) -> np.ndarray:
     return np.concatenate([points.min(0), points.max(0)])
+
+
+def _outline(mask: np.ndarray) -> np.ndarray:
+    points = np.concatenate(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])[:, 0] + 0.5
+    return points + 0.5 * np.sign(points - bounds(points).reshape(2, 2).mean(0))  # out to the pixels' far sides
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,9 @@ def cut_out(sighting: Sighting, side: float) -> Cutout | None:
         assert sighting.box is not None
         outline = OCTAGON * sighting.box[2:] + sighting.box[:2]
     else:
-        contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        if not contours or mask.shape != image.shape[:2]:
+        if mask.shape != image.shape[:2] or not mask.any():
             return None
-        outline = np.concatenate(contours)[:, 0] + 0.5
-        outline += 0.5 * np.sign(outline - bounds(outline).reshape(2, 2).mean(0))  # out to the pixels' far sides
+        outline = _outline(mask)
     low, high = bounds(outline).reshape(2, 2)
     reach = (high - low) * (SURROUNDINGS - 1) / 2
     start, end = np.maximum(low - reach, 0).astype(int), np.minimum(high + reach, image.shape[1::-1]).astype(int)
@@ -69,6 +72,45 @@ def part_of(cutout: Cutout, rng: Rng) -> Cutout:
     size = np.maximum((high - low) * rng.uniform(0.3, 0.8, 2), 10)
     place = rng.uniform(0, 1, 2) if rng.random() < 0.6 else np.array([rng.uniform(0.3, 0.7), 0])
     return Cutout(cutout.image, None, low + (high - low - size) * place + OCTAGON * size)
+
+
+def roughly(cutout: Cutout, rng: Rng) -> Cutout:
+    """The same object in a box that sits loosely, or cuts off its limbs."""
+    low, high = bounds(cutout.outline).reshape(2, 2)
+    size, margins = high - low, (rng.normal(0, 0.07) + rng.normal(0, 0.06, (2, 2))).clip(-0.2, 0.2)
+    return replace(cutout, outline=low - size * margins[0] + OCTAGON * size * (1 + margins.sum(0)))
+
+
+def overflowing(cutout: Cutout, rng: Rng) -> Cutout:
+    """The object as it leaves the frame, or outgrows it."""
+    low, high = bounds(cutout.outline).reshape(2, 2)
+    cuts = rng.uniform(-0.5, 0.1, 4) if rng.random() < 0.5 else np.full(4, -float(SURROUNDINGS))
+    cuts[rng.integers(4)] = rng.uniform(0.1, 0.45)
+    start = np.maximum(low + cuts[:2] * (high - low), 0).astype(int)
+    end = np.clip(high - cuts[2:] * (high - low), 0, cutout.image.shape[1::-1]).astype(int)
+    frame = np.s_[start[1] : end[1], start[0] : end[0]]
+    mask = None if cutout.mask is None else cutout.mask[frame]
+    if min(end - start) < 12 or (mask is not None and (mask > 127).sum() < 100):
+        return cutout
+    outline = cutout.outline.clip(start, end) - start if mask is None else _outline((mask > 127).view(np.uint8))
+    return Cutout(cutout.image[frame], mask, outline) if np.ptp(outline, axis=0).min() >= 6 else cutout
+
+
+def twin_of(cutout: Cutout, rng: Rng) -> Cutout:
+    """A look-alike: the same shape in other colours."""
+    mix = np.eye(3)[rng.permutation(3)] * np.exp(rng.normal(0, 0.4) + rng.normal(0, 0.15, 3))
+    return replace(cutout, image=cv2.transform(cutout.image, mix))
+
+
+def bars_of(cutout: Cutout, rng: Rng) -> Cutout:
+    """Poles or branches, cut from this image."""
+    mask, (low, high) = np.zeros(cutout.image.shape[:2], np.uint8), bounds(cutout.outline).reshape(2, 2)
+    side, slant = np.sqrt(np.prod(high - low)), rng.normal(0, 0.1) if rng.random() < 0.6 else rng.uniform(0, np.pi)
+    for _ in range(rng.integers(1, 4)):
+        angle, middle = slant + rng.normal(0, 0.08), rng.uniform(low, high)
+        ends = middle + 4 * side * np.outer([-1, 1], [np.sin(angle), np.cos(angle)])
+        cv2.line(mask, *ends.astype(int).tolist(), (255,), max(int(side * rng.uniform(0.015, 0.1)), 1))
+    return replace(cutout, mask=cv2.blur(mask, (2, 2)))
 
 
 @dataclass(frozen=True)

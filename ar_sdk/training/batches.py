@@ -1,11 +1,10 @@
 """Builds training batches. Each is a function of the seed and its number alone, so a resumed run sees the same data."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,12 +14,17 @@ from ar_sdk.config import GRID, Config
 from ar_sdk.training import augment
 from ar_sdk.training.augment import Cutout, Pose, Rng, bounds
 from ar_sdk.training.datasets import Track
+from ar_sdk.training.scenes import Scene, View, stage
 
 PAPER_GAP = 50
 """The paper's two frames are fewer than this many apart."""
 MOMENTS = 3
 STRANGERS = 0.22
 """The share of crops that get another object's reference. A real object can turn until it matches its own no better."""
+PARTS, ROUGH = 0.05, 0.03
+"""The share of stills whose box is round a part of the object, and roughly round the whole."""
+OVERFLOWS = 0.1
+"""The share of crops whose object is partly off the frame."""
 CACHED_FRAMES = 8192
 
 
@@ -36,72 +40,6 @@ class Batch(NamedTuple):
     references: Tensor  # (N,): the crop that is this one's reference
     blur: Tensor  # (N, 1, GRID, GRID): how much of each reference cell is swapped for a stranger's
     searched: Tensor  # the crops that are searched
-
-
-class View(NamedTuple):
-    crop: np.ndarray
-    box: np.ndarray
-    mask: np.ndarray | None
-    whole: bool = False  # whether it could be boxed without a reference
-
-
-@dataclass(frozen=True)
-class Sprite:
-    """Another object, pasted at `place` (in the target's sides from its centre) at `scale` times the target's size."""
-
-    cutout: Cutout
-    pose: Pose
-    place: np.ndarray
-    scale: float
-
-    def render(
-        self, truth: np.ndarray, window: np.ndarray, size: int, tile: bool = False
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        sides, own = truth[2:] - truth[:2], bounds(self.cutout.outline)
-        zoom = np.sqrt(np.prod(own[2:] - own[:2]) / np.prod(sides)) / self.scale
-        centre = (truth[:2] + truth[2:]) / 2 + self.place * sides
-        return self.pose.render(self.cutout, (window - np.tile(centre, 2)) * zoom, size, tile)
-
-
-@dataclass(frozen=True)
-class Scene:
-    """One moment: the target's pose, and what is behind, beside and before it."""
-
-    pose: Pose
-    backdrop: Sprite | None = None
-    neighbour: Sprite | None = None
-    occluder: Sprite | None = None
-    frame_edge: int | None = None  # the side at which the target is leaving the frame
-
-    def truth(self, cutout: Cutout) -> np.ndarray:
-        return bounds(self.pose.forward(cutout.outline, bounds(cutout.outline)))
-
-    def render(self, cutout: Cutout, window: np.ndarray, size: int) -> View:
-        truth = self.truth(cutout)
-        crop, mask = self.pose.render(cutout, window, size)
-        box = ((truth - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2)).clip(0, 1)
-        if mask is not None and (self.backdrop or self.neighbour):
-            behind = self.backdrop.render(truth, window, size, tile=True)[0] if self.backdrop else crop
-            if self.neighbour:
-                behind = augment.blend(behind, *self.neighbour.render(truth, window, size))  # type: ignore[arg-type]
-            crop = augment.blend(behind, crop, mask)
-        cover = None
-        if self.occluder:
-            pixels, cover = self.occluder.render(truth, window, size)
-        elif self.frame_edge is not None:
-            side, pixels, cover = self.frame_edge, np.zeros_like(crop), np.zeros((size, size), np.uint8)
-            line = round(size * (0.7 * box[side] + 0.3 * box[side - 2]))
-            (cover if side % 2 else cover.T)[slice(line) if side < 2 else slice(line, None)] = 255
-        if cover is None:
-            return View(crop, box, mask)
-        if mask is not None:
-            visible = cv2.subtract(mask, cover)
-            if visible.sum() <= 0.4 * mask.sum():
-                return View(crop, box, mask)
-            whole, left = (np.array(cv2.boundingRect((m > 100).astype(np.uint8))) for m in (mask, visible))
-            hidden = left - whole
-            box, mask = box + np.concatenate([hidden[:2], hidden[:2] + hidden[2:]]) / size, visible
-        return View(augment.blend(crop, pixels, cover), box, mask)
 
 
 class Batches(Dataset[Batch]):
@@ -186,42 +124,26 @@ class Batches(Dataset[Batch]):
 
     def _moments(self, cutouts: list[Cutout], others: list[Cutout], rng: Rng) -> list[View]:
         still = all(cutout is cutouts[0] for cutout in cutouts)
-        if part := still and rng.random() < 0.1:
-            cutouts = [augment.part_of(cutouts[0], rng)] * MOMENTS
-        masked = cutouts[0].mask is not None
-        # Without a mask, a large turn would leave the box unknown.
-        amount = (1.0 if still else 0.5) if masked else 0.3 if still else 0.15
+        chance = rng.random()
+        if drawn := still and chance < PARTS + ROUGH:
+            cutouts = [(augment.part_of if chance < PARTS else augment.roughly)(cutouts[0], rng)] * MOMENTS
+        outlined = cutouts[0].mask is not None and not drawn
+        # Unless the box follows a mask, a large turn would leave it unknown.
+        amount = (1.0 if still else 0.5) if outlined else 0.3 if still else 0.15
         resolution, grey = rng.uniform(0.25, 0.7) if rng.random() < 0.25 else 1.0, rng.random() < 0.07
         mirror, views = float(rng.choice((-1, 1))), []
         for cutout in cutouts:
             pose = augment.random_pose(rng, amount, mirror if rng.random() < 0.8 else -mirror)
-            if masked and rng.random() < 0.1:
+            if outlined and rng.random() < 0.1:
                 pose = replace(pose, angle=rng.uniform(-np.pi, np.pi))
-            scene = self._stage(pose, masked, others, rng)
+            if not drawn and rng.random() < OVERFLOWS:  # the frame's edges are level
+                cutout, scene = augment.overflowing(cutout, rng), Scene(Pose(mirror=pose.mirror))
+            else:
+                scene = stage(cutout, pose, others, rng)
             view = scene.render(cutout, augment.tracker_window(scene.truth(cutout), rng), self.config.crop)
             crop = augment.degrade(augment.relight(view.crop, rng), rng, resolution, grey)
-            views.append(view._replace(crop=crop, whole=not part and (still or masked)))
+            views.append(view._replace(crop=crop, whole=not drawn and (still or outlined)))
         return views
-
-    def _stage(self, pose: Pose, masked: bool, others: list[Cutout], rng: Rng) -> Scene:
-        shapes = [other for other in others if other.mask is not None]
-
-        def sprite(
-            chance: float, pool: list[Cutout], distance: tuple[float, float], scale: tuple[float, float]
-        ) -> Sprite | None:
-            if not pool or rng.random() >= chance:
-                return None
-            angle = rng.uniform(0, 2 * np.pi)
-            place = rng.uniform(*distance) * np.array([np.cos(angle), np.sin(angle)])
-            return Sprite(pool[rng.integers(len(pool))], augment.random_pose(rng, 0.3, 1.0), place, rng.uniform(*scale))
-
-        return Scene(
-            pose,
-            backdrop=sprite(0.3 * masked, others, (0, 0.8), (1.3, 2.6)),
-            neighbour=sprite(0.25 * masked, shapes, (0.3, 0.9), (0.6, 1.2)),
-            occluder=sprite(0.2, shapes, (0.3, 0.8), (0.4, 1.0) if masked else (0.3, 0.6)),
-            frame_edge=int(rng.integers(4)) if masked and rng.random() < 0.05 else None,
-        )
 
     def _miss(self, track: Track, cutout: Cutout, others: list[Cutout], rng: Rng) -> View:
         """A window without the object: on another object of the same image or batch, or on the background near it."""

@@ -72,6 +72,13 @@ def _edge_loss(edges: Tensor, truth: Tensor) -> Tensor:
     return -(target * (edges + 1e-7).log()).sum(-1).mean(-1)
 
 
+def _mask_loss(logits: Tensor, true: Tensor) -> Tensor:
+    """Cross-entropy alone would care less for a thin object than for a bulky one."""
+    both = (logits.sigmoid() * true).sum((1, 2))
+    soft_iou = both / ((logits.sigmoid() + true).sum((1, 2)) - both + 1)
+    return 4 * cross_entropy(logits, true, reduction="none").mean((1, 2)) + 1 - soft_iou
+
+
 def _box_mask_loss(masks: Tensor, truth: Tensor) -> Tensor:
     """What a box says of a mask: it reaches every row and column of the box, and no others."""
     steps = (torch.arange(masks.shape[-1], device=masks.device) + 0.5) / masks.shape[-1]
@@ -120,24 +127,22 @@ class Objective(nn.Module):
             return _mean(choice, boxed), _mean(corner_iou, boxed)
 
         if self.phase == 3:
-            (logits, overlap), true = guided_masks(self.network, batch, out), batch.masks / 255
-            both = (logits.sigmoid() * true).sum((1, 2))
-            soft_iou = both / ((logits.sigmoid() + true).sum((1, 2)) - both + 1)
-            loss = 4 * cross_entropy(logits, true, reduction="none").mean((1, 2)) + 1 - soft_iou
+            logits, overlap = guided_masks(self.network, batch, out)
+            loss = _mask_loss(logits, batch.masks / 255)
             return _mean(loss, masked & batch.present), _mean(overlap, masked & batch.present)
 
         true_masks = nn.functional.avg_pool2d(
             batch.masks[rows].float() / 255, batch.masks.shape[-1] // out.masks.shape[-1]
         )
-        mask = cross_entropy(out.masks, true_masks, reduction="none").mean((1, 2))
         score = cross_entropy(
             out.scores, torch.stack([corner_iou * boxed, batch.present[rows].float()], 1), reduction="none"
         )
         if self.network.config.design == "paper":  # equation 9
+            mask = cross_entropy(out.masks, true_masks, reduction="none").mean((1, 2))
             squared = ((corners - truth) * self.network.config.crop).square().mean(1)
             loss = _mean(1000 * (1 - giou[0]) + squared, boxed) + 1000 * _mean(mask, masked) + score.mean()
         else:
             box = 2 * (1 - giou[1]) + 5 * (corners - truth).abs().mean(1) + 0.25 * _edge_loss(out.edges, truth)
-            mask = torch.where(masked, 4 * mask, 0.3 * _box_mask_loss(out.masks, truth))
+            mask = torch.where(masked, _mask_loss(out.masks, true_masks), 0.3 * _box_mask_loss(out.masks, truth))
             loss = _mean(box + 0.2 * (1 - giou[0]), boxed) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
         return loss, _mean(corner_iou, boxed)

@@ -20,6 +20,7 @@ from ar_sdk.io.atomic import replacing
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.storage import load_network
+from ar_sdk.training import optimiser
 from ar_sdk.training.batches import Batch, Batches
 from ar_sdk.training.datasets import hold_out, read_tracks
 from ar_sdk.training.losses import Objective, guided_masks, mask_overlap, overlaps, run_heads
@@ -115,6 +116,7 @@ class Trainer:
                     ],
                     "share": 0.3 if backbone else 1.0,
                     "weight_decay": 0.05 * (decayed and config.design == "fast"),
+                    "orthogonal": decayed and config.design == "fast",
                 }
                 for backbone in (True, False)
                 for decayed in (True, False)
@@ -180,7 +182,7 @@ class Trainer:
             self.optimiser.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(self.network.parameters(), 5.0, error_if_nonfinite=True)
-            self.optimiser.step()
+            optimiser.step(self.optimiser, torch.bfloat16 if self.half else torch.float32)
             self.average.update_parameters(self.network)
             self.step += 1
             overlap = float(iou) if overlap is None else overlap + 0.02 * (float(iou) - overlap)
