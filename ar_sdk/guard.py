@@ -123,6 +123,8 @@ class Target:
         if not still:
             if best.score < tuning.retry and start.iou(coarse) < 0.75:
                 query, best = yield from _better(query, best, coarse)
+            elif best.presence < tuning.familiar and start.iou(coarse) < 0.6:
+                query, best = yield from _more_familiar(query, best, coarse)
             if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
                 query, best = yield from _better(query, best, _snapped(best.box))
 
@@ -168,6 +170,13 @@ def _better(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[
     """Look again round `box`, and keep the new answer unless it scores clearly lower."""
     other = yield (again := query._replace(box=box))
     return (again, other) if other.score > look.score - 0.02 else (query, look)
+
+
+def _more_familiar(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[Query, Look]]:
+    """A carried box that has taken in a neighbour goes on scoring well. Only its likeness to the reference tells."""
+    other = yield (again := query._replace(box=box))
+    surer = 1 - other.presence < (1 - look.presence) / 3 and other.score > look.score - 0.05
+    return (again, other) if surer else (query, look)
 
 
 def _leaning(lean: Sides, answer: Box, coarse: Box, defer: float) -> Sides:

@@ -19,9 +19,10 @@ class Tuning:
     trust: float = 0.6  # above this the network's box is; between the two they are mixed
     carry: float = 0.45  # above this the next search starts from this answer
     retry: float = 0.6  # below this the coarse box's own window is searched too
+    familiar: float = 0.965  # and below this presence, if the search started far from it
     settle: float = 0.6  # an answer whose IoU with its search's start is below this is searched again
     sweep: int = 8  # how many more windows a tracker can afford in a frame when it has lost the object
-    recognise: float = 0.8  # the presence needed where the last frame does not vouch for the place
+    recognise: float = 0.9  # the presence needed where the last frame does not vouch for the place
     motion: float = 0.7  # how much of the coarse box's movement the carried box follows
     growth: float = 0.3  # and how much of its change in size
     pull: float = 0.1  # how far the carried box is drawn back to the coarse one, so that it cannot drift for ever

@@ -56,7 +56,9 @@ def mask_box(logits: Tensor, window: Box) -> Box | None:
 
 
 class SamEngine(Engine):
-    tuning = Tuning(doubt=0.65, trust=0.97, carry=0.4, retry=0.3, settle=0.4, sweep=1, recognise=0.5, defer=0.3)
+    tuning = Tuning(
+        doubt=0.65, trust=0.97, carry=0.4, retry=0.3, familiar=0.0, settle=0.4, sweep=1, recognise=0.5, defer=0.3
+    )
 
     def __init__(self, folder: Path | None, device: str, understudy: Engine) -> None:
         self.sam, self.understudy = Sam(folder, device, SIZE), understudy

@@ -108,8 +108,8 @@ def bars_of(cutout: Cutout, rng: Rng) -> Cutout:
     side, slant = np.sqrt(np.prod(high - low)), rng.normal(0, 0.1) if rng.random() < 0.6 else rng.uniform(0, np.pi)
     for _ in range(rng.integers(1, 4)):
         angle, middle = slant + rng.normal(0, 0.08), rng.uniform(low, high)
-        ends = middle + 4 * side * np.outer([-1, 1], [np.sin(angle), np.cos(angle)])
-        cv2.line(mask, *ends.astype(int).tolist(), (255,), max(int(side * rng.uniform(0.015, 0.1)), 1))
+        start, end = (middle + 4 * side * np.outer([-1, 1], [np.sin(angle), np.cos(angle)])).astype(int).tolist()
+        cv2.line(mask, start, end, (255,), max(int(side * rng.uniform(0.015, 0.1)), 1))
     return replace(cutout, mask=cv2.blur(mask, (2, 2)))
 
 
