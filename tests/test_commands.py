@@ -197,7 +197,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
-    assert {path.name for path in (ROOT / "ar_sdk").iterdir()} <= {
+    assert {path.name for path in (ROOT / "ar_sdk").iterdir()} - {"__pycache__"} <= {
         path.name for path in (tmp_path / "site/ar_sdk").iterdir()
     }
     code = "import ar_sdk.weights as w, ar_sdk.cli.main as cli; print(w.__file__); exit(cli.main(['demo']))"
