@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -122,11 +122,11 @@ class Target:
         best = yield query
         if not still:
             if best.score < tuning.retry and start.iou(coarse) < 0.75:
-                query, best = yield from _better(query, best, coarse)
+                query, best = yield from _look_again(query, best, coarse, _no_worse)
             elif best.presence < tuning.familiar and start.iou(coarse) < 0.6:
-                query, best = yield from _more_familiar(query, best, coarse)
+                query, best = yield from _look_again(query, best, coarse, _more_familiar)
             if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
-                query, best = yield from _better(query, best, _snapped(best.box))
+                query, best = yield from _look_again(query, best, _snapped(best.box), _no_worse)
 
         needed = 0.5 if carried else tuning.recognise
         found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
@@ -166,17 +166,21 @@ class Target:
         return _snapped(carried.towards(coarse, tuning.pull))
 
 
-def _better(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[Query, Look]]:
-    """Look again round `box`, and keep the new answer unless it scores clearly lower."""
+def _look_again(
+    query: Query, look: Look, box: Box, wins: Callable[[Look, Look], bool]
+) -> Generator[Query, Look, tuple[Query, Look]]:
+    """Look round `box` too, and keep the new answer if it `wins` against the old."""
     other = yield (again := query._replace(box=box))
-    return (again, other) if other.score > look.score - 0.02 else (query, look)
+    return (again, other) if wins(other, look) else (query, look)
 
 
-def _more_familiar(query: Query, look: Look, box: Box) -> Generator[Query, Look, tuple[Query, Look]]:
+def _no_worse(new: Look, old: Look) -> bool:
+    return new.score > old.score - 0.02
+
+
+def _more_familiar(new: Look, old: Look) -> bool:
     """A carried box that has taken in a neighbour goes on scoring well. Only its likeness to the reference tells."""
-    other = yield (again := query._replace(box=box))
-    surer = 1 - other.presence < (1 - look.presence) / 3 and other.score > look.score - 0.05
-    return (again, other) if surer else (query, look)
+    return 1 - new.presence < (1 - old.presence) / 3 and new.score > old.score - 0.05
 
 
 def _leaning(lean: Sides, answer: Box, coarse: Box, defer: float) -> Sides:

@@ -27,7 +27,10 @@ def step(optimiser: torch.optim.AdamW, dtype: torch.dtype) -> None:
     """
     for group in (group for group in optimiser.param_groups if group["orthogonal"]):
         for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
-            mean = optimiser.state[kernel].setdefault("exp_avg", torch.zeros_like(kernel))
+            state = optimiser.state[kernel]
+            if "exp_avg" not in state:
+                state["exp_avg"] = torch.zeros_like(kernel)
+            mean = state["exp_avg"]
             ahead = kernel.grad.lerp_(mean.lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).movedim(1, -1)
             update = _orthogonalised(ahead.flatten(1).to(dtype))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
