@@ -1,5 +1,7 @@
 """Small blocks that every network shares."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 
 import torch
@@ -22,6 +24,16 @@ def fold_norms(network: nn.Module) -> None:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(module, norm_name, nn.Identity())
+
+
+@contextmanager
+def recording(network: nn.Module) -> Iterator[dict[nn.Module, Tensor]]:
+    """The last input of each convolution that runs meanwhile."""
+    seen: dict[nn.Module, Tensor] = {}
+    with ExitStack() as hooks:
+        for conv in (module for module in network.modules() if isinstance(module, nn.Conv2d)):
+            hooks.enter_context(conv.register_forward_pre_hook(lambda conv, inputs: seen.update({conv: inputs[0]})))
+        yield seen
 
 
 def double(features: Tensor) -> Tensor:
