@@ -12,7 +12,7 @@ import numpy as np
 from ar_sdk.boxes import Box
 from ar_sdk.config import WINDOW
 from ar_sdk.crops import crop
-from ar_sdk.engines.base import Engine, Look, Query
+from ar_sdk.engines.base import Engine, Look, Query, Tuning
 from ar_sdk.frames import Frame
 
 PROBE = 16
@@ -114,19 +114,13 @@ class Target:
             return Verdict(coarse, 0.0, False, "coarse", None)
 
         carried = self._carried(engine, coarse)
-        start = carried or coarse
         # If nothing has moved, the same question gets the same answer, where a new window would make the box tremble.
         repeatable = last and (coarse == last.coarse or (carried and last.found.iou(last.query.box) > CENTRED))
         still = last and repeatable and _unchanged(frame, last, probed, probe)
-        query = last.query if last and still else Query(start, self.reference)
-        best = yield query
-        if not still:
-            if best.score < tuning.retry and start.iou(coarse) < 0.75:
-                query, best = yield from _look_again(query, best, coarse, _no_worse)
-            elif best.presence < tuning.familiar and start.iou(coarse) < 0.6:
-                query, best = yield from _look_again(query, best, coarse, _more_familiar)
-            if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
-                query, best = yield from _look_again(query, best, _snapped(best.box), _no_worse)
+        if last and still:
+            best = yield (query := last.query)
+        else:
+            query, best = yield from _search(Query(carried or coarse, self.reference), coarse, tuning)
 
         needed = 0.5 if carried else tuning.recognise
         found = usable(best.box) and best.presence >= needed and _within(best.box, coarse, tuning.reach * WINDOW)
@@ -164,6 +158,18 @@ class Target:
             last.found.h * (coarse.h / origin.h) ** tuning.growth,
         )
         return _snapped(carried.towards(coarse, tuning.pull))
+
+
+def _search(query: Query, coarse: Box, tuning: Tuning) -> Generator[Query, Look, tuple[Query, Look]]:
+    """Look round the query's box; if in doubt, round the coarse box too; and again round an answer that moved far."""
+    best = yield query
+    if best.score < tuning.retry and query.box.iou(coarse) < 0.75:
+        query, best = yield from _look_again(query, best, coarse, _no_worse)
+    elif best.presence < tuning.familiar and query.box.iou(coarse) < 0.6:
+        query, best = yield from _look_again(query, best, coarse, _more_familiar)
+    if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < tuning.settle:
+        query, best = yield from _look_again(query, best, _snapped(best.box), _no_worse)
+    return query, best
 
 
 def _look_again(
