@@ -41,7 +41,7 @@ class _Base:
                 each answer is the network's raw box from one pass, and may be empty.
             color_order: "rgb", or "bgr" for OpenCV's frames.
             threads: For ONNX Runtime. The default is one for each core, up to four. Torch keeps its own setting.
-            runtime: "auto" takes the fastest, which is int8 on a CPU that has instructions for it. "onnx" and
+            runtime: "auto" takes the fastest, which is int8 on a CPU that gains by it. "onnx" and
                 "torch" run in float32 on a CPU.
         """
         if str(color_order).lower() not in get_args(ColorOrder):

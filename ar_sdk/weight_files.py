@@ -47,11 +47,13 @@ def write_weights(path: Path, config: Config, tensors: dict[str, np.ndarray]) ->
         temporary.write_bytes(save(stored, {"format": FORMAT, "config": json.dumps(asdict(config))}))
 
 
-def describe(path: Path) -> tuple[dict[str, str], dict[str, tuple[str, list[int]]]]:
-    """A readable file's metadata, and each tensor's type and shape."""
-    with safe_open(path, "numpy") as file:
-        tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-        return file.metadata(), {name: (tensor.get_dtype(), tensor.get_shape()) for name, tensor in tensors.items()}
+def graph_path(weights: Path, step: str) -> Path:
+    """Where the package keeps a step's graph for every file with just this one's Config and shapes, if it has one."""
+    with safe_open(weights, "numpy") as file:
+        config = file.metadata()["config"]
+        shapes = [(name, file.get_slice(name).get_shape()) for name in sorted(file.keys())]
+    mark = hashlib.sha256(json.dumps([config, shapes]).encode()).hexdigest()[:8]
+    return packaged(f"{json.loads(config).get('backbone')}-{mark}.{step}.onnx")
 
 
 def read_weights(path: Path) -> tuple[Config, dict[str, np.ndarray]]:

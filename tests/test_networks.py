@@ -3,8 +3,10 @@ import lzma
 import os
 import runpy
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from conftest import ROOT, loose, mean_iou
@@ -12,14 +14,16 @@ from safetensors.numpy import save_file
 from test_refiner import follow
 
 from ar_sdk import MultiRefiner, Refiner
-from ar_sdk.config import Config
+from ar_sdk.config import CONFIGS, Config
+from ar_sdk.engines import onnx_graphs
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.engines.torch_steps import TorchSteps
 from ar_sdk.io.images import read_image
 from ar_sdk.networks.alpha_refine import build
 from ar_sdk.networks.pooling import precise_roi_pool
 from ar_sdk.networks.storage import load_network, save_network
-from ar_sdk.weight_files import FORMAT, digest, int8_path, packaged, read_weights, write_weights
+from ar_sdk.networks.winograd import Winograd
+from ar_sdk.weight_files import FORMAT, digest, graph_path, int8_path, packaged, read_weights, write_weights
 
 FAST = packaged("fast.safetensors")
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -82,6 +86,46 @@ def test_the_int8_graph_belongs_to_the_packaged_weights_and_to_no_others(shots, 
     write_weights(tmp_path / "other.safetensors", config, tensors | {"position": 0 * tensors["position"]})
     shutil.copy(int8_path(FAST), tmp_path / "other.int8.onnx")
     assert Refiner(tmp_path / "other.safetensors", "cpu").engine.steps.precision == "float32"
+
+
+@pytest.mark.parametrize("backbone", ["resnet16", "resnet16-thin"])
+def test_what_train_writes_by_default_runs_from_a_packaged_graph(backbone, tmp_path, shots):
+    torch.manual_seed(0)
+    save_network(build(replace(CONFIGS["fast"], backbone=backbone)), path := tmp_path / "net.safetensors")
+    assert all(graph_path(path, step).exists() for step in ("locate", "pool", "segment"))
+    boxes = [follow(Refiner(path, "cpu", guard=False, runtime=name), shots[:3]) for name in ("onnx", "torch")]
+    assert boxes[0] == pytest.approx(boxes[1], abs=0.02)
+
+
+def test_the_int8_weights_cannot_overflow_a_16_bit_sum_of_two():
+    kernels = [onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(int8_path(FAST)).graph.initializer]
+    assert 2 * 255 * max(np.abs(each.astype(int)).max() for each in kernels if each.dtype == np.int8) < 2**15
+
+
+@pytest.mark.parametrize(
+    ("vnni", "reduced", "needed", "precision"),
+    [
+        (True, False, np.inf, "int8"),
+        (False, False, 0, "float32"),
+        (False, True, 0, "int8"),
+        (False, True, np.inf, "float32"),
+    ],
+)
+def test_int8_runs_only_where_it_is_right_and_quicker(vnni, reduced, needed, precision, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_graphs, "__cpu_features__", {"AVX512VNNI": vnni})
+    monkeypatch.setattr(onnx_graphs, "MIN_GAIN", needed)
+    graph, path = onnx.load(int8_path(FAST)), shutil.copy(FAST, tmp_path / "net.safetensors")
+    if not reduced:  # as 0.2.0 marked its graphs
+        onnx.helper.set_model_props(graph, {"weights": digest(FAST)})
+    onnx.save(graph, int8_path(path))
+    assert Refiner(path, "cpu").engine.steps.precision == precision
+
+
+@pytest.mark.parametrize("side", [4, 16, 20])
+def test_winograd_gives_the_convolutions_sums(side):
+    torch.manual_seed(side)
+    conv, maps = torch.nn.Conv2d(5, 7, 3, padding=1), torch.randn(3, 5, side, side)
+    torch.testing.assert_close(Winograd(conv, side)(maps), conv(maps), atol=2e-5, rtol=0)
 
 
 def test_half_precision_keeps_the_boxes(shots):

@@ -1,3 +1,4 @@
+import copy
 import json
 import shlex
 import subprocess
@@ -15,10 +16,14 @@ from ar_sdk import Refiner, synthetic
 from ar_sdk.config import Config
 from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels, write_mask
+from ar_sdk.networks.alpha_refine import build
+from ar_sdk.networks.storage import load_network, save_network
 from ar_sdk.training import optimiser, trainer
 from ar_sdk.training.augment import bounds, cut_out
 from ar_sdk.training.batches import Batches
+from ar_sdk.training.compression import round_kernels
 from ar_sdk.training.datasets import hold_out, read_tracks
+from ar_sdk.weight_files import find_weights
 
 TINY = shlex.split("--init random --crop 64 --width 16 --objects 4 --workers 0 --validation-batches 2")
 
@@ -176,6 +181,43 @@ def test_training_under_torchrun_learns(data, tmp_path, shots):
     figures = json.loads((tmp_path / "held-out.json").read_text())
     assert figures["corner"] > figures["coarse"] + 0.03
     assert Refiner(tmp_path / "model.safetensors", guard=False).refine(*shots[0][:2]).iou(shots[0].box) > 0.6
+
+
+def test_a_pruned_network_starts_near_the_wide_one_and_resumes_thin(data, tmp_path):
+    config, wide = Config(backbone="resnet16-thin", crop=64, width=16), tmp_path / "wide.safetensors"
+    torch.manual_seed(1)
+    save_network(build(replace(config, backbone="resnet16")), wide)
+    recipe = trainer.Recipe({data: 1}, 2, objects=8, start=str(wide), workers=0, device="cpu")
+    run = trainer.Trainer(config, recipe, tmp_path)
+    crops, taught = run.batches[99].crops, copy.deepcopy(run.teacher.state_dict())
+    thin, true = (network.eval().backbone(crops)[-1] for network in (run.network, run.teacher))
+    assert (thin - true).norm() < 0.2 * true.norm()
+    assert trainer.inherited_backbone(tmp_path, str(wide)) == "resnet16"
+    run.train()
+    torch.testing.assert_close(run.teacher.state_dict(), taught)
+    assert trainer.inherited_backbone(tmp_path, str(wide)) == "resnet16-thin"
+
+
+def test_fine_tuning_takes_the_packaged_backbone(data, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("ar_sdk.training.quantise.quantise", lambda *_: None)
+    quick = shlex.split("--steps 1 --no-segmenter --objects 2 --workers 0 --validation-batches 0")
+    assert cli("train", data, "--out", tmp_path, "--init", "fast", *quick)[0] == 0
+    assert load_network(tmp_path / "model.safetensors").config == load_network(find_weights("fast")).config.trunk
+
+
+@torch.no_grad()
+def test_rounded_kernels_lie_on_their_grid_and_beat_plain_rounding(shots):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(3, 8, 5)
+    fitted, unseen = (torch.tensor(shots[i].pixels[150:300]).permute(2, 0, 1)[None] / 255 for i in (0, 20))
+    plain, rounded = copy.deepcopy(conv), copy.deepcopy(conv)
+    step = conv.weight.abs().amax((1, 2, 3), keepdim=True) / 64
+    plain.weight.copy_((conv.weight / step).round() * step)
+    round_kernels(rounded, [fitted], 64)
+    steps = rounded.weight / step
+    torch.testing.assert_close(steps, steps.round(), atol=1e-3, rtol=0)
+    assert steps.abs().amax((1, 2, 3)).tolist() == pytest.approx([64] * 8)
+    assert (rounded(unseen) - conv(unseen)).norm() < 0.5 * (plain(unseen) - conv(unseen)).norm()
 
 
 def test_the_paper_design_trains_both_phases(data, tmp_path, cli, shots):

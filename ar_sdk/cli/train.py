@@ -44,7 +44,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--compile", action="store_true", help="use torch.compile, which needs a C++ compiler")
     add_device(parser)
     network = parser.add_argument_group("changes to the design")
-    network.add_argument("--backbone", choices=get_args(Backbone))
+    network.add_argument(
+        "--backbone", choices=get_args(Backbone), help="default: that of --init's weights, or else the design's"
+    )
     network.add_argument("--crop", type=int, help="the input's side in pixels")
     network.add_argument("--width", type=int, help="channels in the neck and heads")
     network.add_argument("--correlation", choices=get_args(Correlation))
@@ -73,11 +75,13 @@ def _given(arguments: argparse.Namespace, settings: type) -> dict:
 def train(arguments: argparse.Namespace) -> None:
     from ar_sdk.networks.storage import save_network
     from ar_sdk.training.quantise import quantise
-    from ar_sdk.training.trainer import Recipe, Trainer
+    from ar_sdk.training.trainer import Recipe, Trainer, inherited_backbone
 
-    config = replace(CONFIGS[arguments.config], **_given(arguments, Config))
     arguments.data = dict(arguments.data)
-    trainer = Trainer(config, Recipe(**_given(arguments, Recipe)), arguments.out)
+    config, recipe = CONFIGS[arguments.config], Recipe(**_given(arguments, Recipe))
+    config = replace(config, backbone=inherited_backbone(arguments.out, recipe.start) or config.backbone)
+    config = replace(config, **_given(arguments, Config))
+    trainer = Trainer(config, recipe, arguments.out)
     network = trainer.train()
     if trainer.rank > 0:
         return

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from ar_sdk.config import Config
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.network import PAPER_TUNING, NetworkEngine, OfficialEngine, Steps
-from ar_sdk.weight_files import OFFICIAL_SUFFIXES, describe, digest, find_weights, int8_path, packaged, read_weights
+from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, read_weights
 
 if TYPE_CHECKING:
     import torch
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 Runtime = Literal["auto", "onnx", "torch"]
 MAX_THREADS = 4
 """The default's upper bound: the network is too small to keep more busy."""
+
+
+def default_threads(spare: int = 0) -> int:
+    """One for each core, less `spare` cores that other work needs."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(cores - spare, 1), MAX_THREADS)
 
 
 def _has_cuda() -> bool:
@@ -59,8 +65,7 @@ class ModelSpec:
         if runtime not in get_args(Runtime):
             raise ValueError(f"There is no runtime {runtime!r}: pass one of {', '.join(get_args(Runtime))}.")
         if threads is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            threads = min(cores, MAX_THREADS)
+            threads = default_threads()
         elif not isinstance(threads, int) or threads < 1:
             raise ValueError(f"threads is {threads!r}: pass a whole number from 1 up, or None.")
         name = str(model) if model in ("fast", "precise") else str(find_weights(model).resolve())
@@ -110,20 +115,6 @@ def _steps(spec: ModelSpec, path: Path, config: Config | None) -> Steps:
         half = spec.device != "cpu" and config is not None and config.design == "fast"
         return TorchSteps(load_network(path), torch.device(spec.device), half)
 
-    from ar_sdk.engines.onnx_steps import OnnxSteps, has_fast_int8, open_session
-    from ar_sdk.engines.runtime import onnxruntime
+    from ar_sdk.engines.onnx_steps import OnnxSteps
 
-    def session(step: str) -> onnxruntime.InferenceSession:
-        threads = 1 if step == "pool" else spec.threads
-        if step == "locate" and spec.runtime == "auto" and has_fast_int8() and int8_path(path).exists():
-            quantised = open_session(int8_path(path).read_bytes(), threads)
-            if quantised.get_modelmeta().custom_metadata_map.get("weights") == digest(path):
-                return quantised
-        if config and describe(path) == describe(find_weights("fast")):  # the packaged graphs fit it
-            return open_session(packaged(f"{step}.onnx").read_bytes(), threads, read_weights(path)[1])
-        from ar_sdk.networks.export import export_step
-        from ar_sdk.networks.storage import load_network
-
-        return open_session(export_step(load_network(path), step).SerializeToString(), threads)
-
-    return OnnxSteps(session)
+    return OnnxSteps(path, spec.threads, quantised=spec.runtime == "auto")

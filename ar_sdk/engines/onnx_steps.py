@@ -1,52 +1,32 @@
 """The network's exported graphs in ONNX Runtime: the CPU's tuned path. It imports no torch."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
 
 from ar_sdk.boxes import Box
 from ar_sdk.engines.network import host_crops
+from ar_sdk.engines.onnx_graphs import float_session, int8_session
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.frames import Frame
-
-
-def has_fast_int8() -> bool:
-    """Without VNNI, int8 is slower than float32, and its sums can saturate."""
-    return bool(__cpu_features__.get("AVX512VNNI"))
-
-
-def open_session(
-    graph: bytes, threads: int, tensors: dict[str, np.ndarray] | None = None
-) -> onnxruntime.InferenceSession:
-    """Load a graph. `tensors` supplies the weights of one that only names them."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # between calls the cores are the host tracker's
-    names = {name.decode() for name in re.findall(rb"network\.([\w.]+)", graph)} & set(tensors) if tensors else set()
-    if tensors and names:
-        values = [onnxruntime.OrtValue.ortvalue_from_numpy(tensors[name]) for name in names]
-        options.add_external_initializers([f"network.{name}" for name in names], values)
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 class OnnxSteps:
     batch = 8  # more would spill out of the cache
 
-    def __init__(self, session: Callable[[str], onnxruntime.InferenceSession]) -> None:
-        self._session, self._locate, self._pool = session, session("locate"), session("pool")
-        self.precision = "int8" if "weights" in self._locate.get_modelmeta().custom_metadata_map else "float32"
+    def __init__(self, weights: Path, threads: int, quantised: bool) -> None:
+        self._weights, self._threads = weights, threads
+        int8 = int8_session(weights, threads) if quantised else None
+        self._locate, self._pool = int8 or float_session(weights, "locate", threads), float_session(weights, "pool", 1)
+        self.precision = "int8" if int8 else "float32"
         crops, reference = self._locate.get_inputs()
         self.size, self.key_channels = crops.shape[1], reference.shape[1]
 
     @cached_property
     def _segment(self) -> onnxruntime.InferenceSession:
-        return self._session("segment")
+        return float_session(self._weights, "segment", self._threads)
 
     def crops(self, frame: Frame, windows: Sequence[Box]) -> np.ndarray:
         return host_crops(frame, windows, self.size)

@@ -50,6 +50,13 @@ def timed(call: Callable[[], Any], per: float = 1) -> Work:
     return work
 
 
+def _wait() -> None:
+    """Take about a torch host's time, and touch no memory. This shows what the gap between calls costs by itself."""
+    end = time.perf_counter() + 0.007
+    while time.perf_counter() < end:
+        pass
+
+
 class _Replay:
     """A stand-in host with every host's methods. It does `burden`, and answers with a stored box."""
 
@@ -146,6 +153,7 @@ class Bench:
         small, image = ResNet("resnet18").eval().requires_grad_(False), self.shots[0].pixels
         burdens = {
             "idle": lambda: None,
+            "waiting": _wait,
             "torch": lambda: small(self._crop.cpu()[:, :128, :128]),
             "OpenCV": lambda: cv2.GaussianBlur(image, (0, 0), 5),
         }
@@ -158,7 +166,7 @@ class Bench:
         wrapped.initialize(*self.shots[0][:2])
         both, case = timed(lambda: wrapped.track(next(frames).pixels)), f"wrapped, {name} host"
         yield self.compare(f"{case}: our part", lambda: both() - host.seconds, "refine alone", self.refining())
-        if name != "idle":
+        if name not in ("idle", "waiting"):
             yield self.compare(f"{case}: its part", lambda: both() and host.seconds, "the host alone", timed(burden))
 
     def batches(self) -> Iterator[Timing]:

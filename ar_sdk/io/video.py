@@ -18,6 +18,8 @@ from ar_sdk.io.images import list_images, read_image
 DEFAULT_RATE = Fraction(30)
 """Frames a second, for a source that has no timing of its own."""
 TIME_BASE = Fraction(1, 90_000)
+LIGHT_PIXELS = 800_000
+"""A video's frames up to this size decode in much less time than they take to track."""
 
 
 class Picture(NamedTuple):
@@ -37,6 +39,7 @@ class Source:
         self.images: list[Path] = []
         self.path, self.rate = Path(), DEFAULT_RATE
         self.length: int | None = None  # as far as it can be known before reading
+        self.heavy = True  # whether reading keeps a core busy
         if isinstance(location, list):
             self.images, self.length = location, len(location)
             return
@@ -56,7 +59,10 @@ class Source:
                     stream.frames or None,
                     _exact(stream.average_rate or stream.guessed_rate or DEFAULT_RATE),
                 )
-        elif not self.is_camera:
+                self.heavy = stream.codec_context.width * stream.codec_context.height > LIGHT_PIXELS
+        elif self.is_camera:
+            self.heavy = False
+        else:
             raise FileNotFoundError(
                 f"{location} does not exist: give a video, a folder of images or a camera's number."
             )

@@ -1,5 +1,7 @@
 """ResNet (He et al., 2016) up to stride 16, with the parameter names that ImageNet checkpoints use."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,8 @@ from ar_sdk.config import Backbone
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 """ImageNet's, for RGB from 0 to 1."""
 DEPTHS = {"resnet16": (1, 2, 2), "resnet18": (2, 2, 2), "resnet34": (3, 4, 6), "resnet50": (3, 4, 6)}
+THIN = {64: 32, 128: 64, 256: 96}
+"""The channels inside a thin block, by those that it gives out."""
 
 
 def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
@@ -17,10 +21,11 @@ def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
 
 
 class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, thin: bool) -> None:
         super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        inner = THIN[outputs] if thin else outputs
+        self.conv1, self.bn1 = nn.Conv2d(inputs, inner, 3, stride, 1, bias=False), nn.BatchNorm2d(inner)
+        self.conv2, self.bn2 = nn.Conv2d(inner, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
         self.downsample = _shortcut(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -51,15 +56,17 @@ class ResNet(nn.Module):
 
     def __init__(self, name: Backbone) -> None:
         super().__init__()
-        block = Bottleneck if name == "resnet50" else BasicBlock
+        family = name.removesuffix("-thin")
+        thin, stem = family != name, 7 if family == name else 5
+        block = Bottleneck if name == "resnet50" else partial(BasicBlock, thin=thin)
         self.channels = (64, 256, 512, 1024) if block is Bottleneck else (64, 64, 128, 256)
         self.register_buffer("mean", 255 * torch.tensor(MEAN), persistent=False)
         self.register_buffer("gain", 1 / (255 * torch.tensor(DEVIATION)), persistent=False)
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+        self.conv1, self.bn1 = nn.Conv2d(3, 64, stem, 2, stem // 2, bias=False), nn.BatchNorm2d(64)
         self.layer1, self.layer2, self.layer3 = (
             nn.Sequential(block(inputs, outputs, stride), *(block(outputs, outputs, 1) for _ in range(depth - 1)))
             for inputs, outputs, stride, depth in zip(
-                self.channels, self.channels[1:], (1, 2, 2), DEPTHS[name], strict=False
+                self.channels, self.channels[1:], (1, 2, 2), DEPTHS[family], strict=False
             )
         )
 

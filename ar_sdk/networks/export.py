@@ -1,18 +1,22 @@
 """ONNX graphs of a network's three steps, traced from the one torch definition."""
 
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import onnx
 import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import GRID, WINDOW, Config
+from ar_sdk.config import CONFIGS, GRID, WINDOW
 from ar_sdk.networks.alpha_refine import Located, Network, build
-from ar_sdk.weight_files import packaged
+from ar_sdk.networks.storage import save_network
+from ar_sdk.weight_files import graph_path, packaged
 
 INPUTS = {"locate": ["crops", "reference"], "pool": ["keys", "boxes"], "segment": ["crops", "fused"]}
 OUTPUTS = {"locate": list(Located._fields), "pool": ["references"], "segment": ["logits"]}
@@ -121,7 +125,17 @@ def export_whole(network: Network) -> onnx.ModelProto:
     return _trace(_Whole(network), inputs, ["boxes", "scores", "masks", "as_reference"])
 
 
-if __name__ == "__main__":  # rewrites the packaged graphs, which must follow every change to the default network
-    default = build(Config()).eval().requires_grad_(False)
-    for each in INPUTS:
-        packaged(f"{each}.onnx").write_bytes(export_step(default, each, weights=False).SerializeToString())
+def package_graphs() -> None:
+    """Rewrite the packaged graphs: those of what `ar-sdk train` makes by default, and of that once pruned."""
+    for old in packaged("").glob("resnet*.onnx"):
+        old.unlink()
+    for config in (CONFIGS["fast"], replace(CONFIGS["fast"], backbone="resnet16-thin")):
+        network = build(config).eval().requires_grad_(False)
+        with tempfile.TemporaryDirectory() as folder:
+            save_network(network, weights := Path(folder) / "weights.safetensors")
+            for step in INPUTS:
+                graph_path(weights, step).write_bytes(export_step(network, step, weights=False).SerializeToString())
+
+
+if __name__ == "__main__":
+    package_graphs()

@@ -34,6 +34,11 @@ class Cutout:
     outline: np.ndarray  # (points, 2) as x, y
 
     @property
+    def extent(self) -> np.ndarray:
+        """The outline's lowest and highest x, y."""
+        return bounds(self.outline).reshape(2, 2)
+
+    @property
     def filled(self) -> float:
         """The share of the image that the object's box covers."""
         return float(np.ptp(self.outline, axis=0).prod() / (self.image.shape[0] * self.image.shape[1]))
@@ -68,7 +73,7 @@ def cut_out(sighting: Sighting, side: float) -> Cutout | None:
 
 def part_of(cutout: Cutout, rng: Rng) -> Cutout:
     """The same pixels with a box round some part of the object, as people draw round a face or a torso."""
-    low, high = bounds(cutout.outline).reshape(2, 2)
+    low, high = cutout.extent
     size = np.maximum((high - low) * rng.uniform(0.3, 0.8, 2), 10)
     place = rng.uniform(0, 1, 2) if rng.random() < 0.6 else np.array([rng.uniform(0.3, 0.7), 0])
     return Cutout(cutout.image, None, low + (high - low - size) * place + OCTAGON * size)
@@ -76,14 +81,14 @@ def part_of(cutout: Cutout, rng: Rng) -> Cutout:
 
 def roughly(cutout: Cutout, rng: Rng) -> Cutout:
     """The same object in a box that sits loosely, or cuts off its limbs."""
-    low, high = bounds(cutout.outline).reshape(2, 2)
+    low, high = cutout.extent
     size, margins = high - low, (rng.normal(0, 0.07) + rng.normal(0, 0.06, (2, 2))).clip(-0.2, 0.2)
     return replace(cutout, outline=low - size * margins[0] + OCTAGON * size * (1 + margins.sum(0)))
 
 
 def overflowing(cutout: Cutout, rng: Rng) -> Cutout:
     """The object as it leaves the frame, or outgrows it."""
-    low, high = bounds(cutout.outline).reshape(2, 2)
+    low, high = cutout.extent
     cuts = rng.uniform(-0.5, 0.1, 4) if rng.random() < 0.5 else np.full(4, -float(SURROUNDINGS))
     cuts[rng.integers(4)] = rng.uniform(0.1, 0.45)
     start = np.maximum(low + cuts[:2] * (high - low), 0).astype(int)
@@ -104,7 +109,7 @@ def twin_of(cutout: Cutout, rng: Rng) -> Cutout:
 
 def bars_of(cutout: Cutout, rng: Rng) -> Cutout:
     """Poles or branches, cut from this image."""
-    mask, (low, high) = np.zeros(cutout.image.shape[:2], np.uint8), bounds(cutout.outline).reshape(2, 2)
+    mask, (low, high) = np.zeros(cutout.image.shape[:2], np.uint8), cutout.extent
     side, slant = np.sqrt(np.prod(high - low)), rng.normal(0, 0.1) if rng.random() < 0.6 else rng.uniform(0, np.pi)
     for _ in range(rng.integers(1, 4)):
         angle, middle = slant + rng.normal(0, 0.08), rng.uniform(low, high)

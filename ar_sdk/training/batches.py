@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from ar_sdk.config import GRID, Config
 from ar_sdk.training import augment
-from ar_sdk.training.augment import Cutout, Pose, Rng, bounds
+from ar_sdk.training.augment import Cutout, Pose, Rng
 from ar_sdk.training.datasets import Track
 from ar_sdk.training.scenes import Scene, View, stage
 
@@ -159,7 +159,7 @@ class Batches(Dataset[Batch]):
             * rng.choice((-1, 1), (8, 2))
             * (scale + rng.uniform(0.4, 0.7))
         )
-        low, high = bounds(cutout.outline).reshape(2, 2)
+        low, high = cutout.extent
         centres = (low + high) / 2 + shifts * (high - low)
         on_image = ((centres > 0) & (centres < cutout.image.shape[1::-1])).all(1)
         sibling = augment.cut_out(apart[rng.integers(len(apart))], self.config.crop * 0.7) if apart else None

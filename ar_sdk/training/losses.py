@@ -64,6 +64,10 @@ def _mean(values: Tensor, chosen: Tensor) -> Tensor:
     return (values * chosen).sum() / chosen.sum().clamp(min=1)
 
 
+def _relative_error(features: Tensor, true: Tensor) -> Tensor:
+    return (features.float() - true).square().mean() / true.float().square().mean()
+
+
 def _edge_loss(edges: Tensor, truth: Tensor) -> Tensor:
     """Cross-entropy against the two bins either side of each true edge. It makes the maps' spread mean something."""
     bins = edges.shape[-1]
@@ -108,11 +112,14 @@ def mask_overlap(logits: Tensor, masks: Tensor) -> Tensor:
 
 
 class Objective(nn.Module):
-    """Phase 1 trains the backbone and the heads, 2 the selector and 3 the segmenter. Returns the loss and an IoU."""
+    """Phase 1 trains the backbone and the heads, 2 the selector and 3 the segmenter. Returns the loss and an IoU.
 
-    def __init__(self, network: Network, phase: int) -> None:
+    In phase 1 a pruned network also learns the features of its `teacher`, the network that it was cut from.
+    """
+
+    def __init__(self, network: Network, phase: int, teacher: Network | None = None) -> None:
         super().__init__()
-        self.network, self.phase = network, phase
+        self.network, self.phase, self.teacher = network, phase, teacher
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         out, rows = run_heads(self.network, batch), batch.searched
@@ -145,4 +152,7 @@ class Objective(nn.Module):
             box = 2 * (1 - giou[1]) + 5 * (corners - truth).abs().mean(1) + 0.25 * _edge_loss(out.edges, truth)
             mask = torch.where(masked, _mask_loss(out.masks, true_masks), 0.3 * _box_mask_loss(out.masks, truth))
             loss = _mean(box + 0.2 * (1 - giou[0]), boxed) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
+        if self.teacher is not None:
+            taught = run_heads(self.teacher, batch)
+            loss = loss + 2 * (_relative_error(out.keys, taught.keys) + _relative_error(out.fused, taught.fused))
         return loss, _mean(corner_iou, boxed)

@@ -15,24 +15,18 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ar_sdk.config import BRANCHES, WINDOW, Config
+from ar_sdk.config import BRANCHES, WINDOW, Backbone, Config
 from ar_sdk.io.atomic import replacing
 from ar_sdk.networks import hub
-from ar_sdk.networks.alpha_refine import Network, build
-from ar_sdk.networks.storage import load_network
-from ar_sdk.training import optimiser
+from ar_sdk.networks.alpha_refine import Network
+from ar_sdk.training import optimiser, starts
 from ar_sdk.training.batches import Batch, Batches
 from ar_sdk.training.datasets import hold_out, read_tracks
 from ar_sdk.training.losses import Objective, guided_masks, mask_overlap, overlaps, run_heads
-from ar_sdk.weight_files import find_weights
+from ar_sdk.weight_files import find_weights, read_weights
 
+CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = "ar-sdk-checkpoint/1"
-IMAGENET = {
-    "resnet16": "timm/resnet18.tv_in1k",
-    "resnet18": "timm/resnet18.tv_in1k",
-    "resnet34": "timm/resnet34.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-}
 SAVE_SECONDS = 120
 
 
@@ -54,18 +48,20 @@ class Recipe:
     compile: bool = False  # torch.compile, which needs a C++ compiler
 
 
-def _start(config: Config, start: str) -> Network:
-    network = build(config)
-    if start == "imagenet":
-        weights = load_file(hub.download(IMAGENET[config.backbone]) / "model.safetensors")
-        network.backbone.load_state_dict({name: weights[name] for name in network.backbone.state_dict()})
-    elif start != "random":
-        source = load_network(find_weights(start))
-        if source.config.trunk != config.trunk:
-            raise ValueError(f"{start} is {source.config}, not {config}; give the same network settings")
-        own = network.state_dict()
-        network.load_state_dict({name: source.state_dict().get(name, value) for name, value in own.items()})
-    return network
+def _describe(checkpoint: Path) -> tuple[Config, int]:
+    """Its network's shape, and its step."""
+    with safe_open(checkpoint, "pt") as file:
+        metadata = file.metadata() or {}
+    if metadata.get("format") != CHECKPOINT_FORMAT:
+        raise ValueError(f"{checkpoint} is not a {CHECKPOINT_FORMAT} file; train in another folder")
+    return Config(**json.loads(metadata["config"])), int(metadata["step"])
+
+
+def inherited_backbone(folder: Path, start: str) -> Backbone | None:
+    """That of the run to be resumed in `folder`, or else of the weight file that a new one starts from."""
+    if (folder / CHECKPOINT).exists():
+        return _describe(folder / CHECKPOINT)[0].backbone
+    return None if start in ("random", "imagenet") else read_weights(find_weights(start))[0].backbone
 
 
 def _rate_factor(config: Config, step: int, steps: int) -> float:
@@ -89,7 +85,7 @@ class Trainer:
     """Trains a network in `folder`, from the checkpoint there if it has one."""
 
     def __init__(self, config: Config, recipe: Recipe, folder: Path) -> None:
-        self.config, self.recipe, self.checkpoint = config, recipe, folder / "checkpoint.safetensors"
+        self.config, self.recipe, self.checkpoint = config, recipe, folder / CHECKPOINT
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         cuda = recipe.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
@@ -104,8 +100,12 @@ class Trainer:
         self.held_out = Batches([h[0] for h in held], [h[1] for h in held], config, 8, seed=0) if held else None
 
         torch.manual_seed(recipe.seed)
-        self.network = _start(config, "random" if self.checkpoint.exists() else recipe.start)
-        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = starts.first_network(
+            config, "random" if self.checkpoint.exists() else recipe.start, self.batches
+        )
+        self.teacher = starts.teacher(config, recipe.start)
+        for network in filter(None, (self.network, self.teacher)):
+            network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = AveragedModel(self.network, multi_avg_fn=_average, use_buffers=True)  # type: ignore[arg-type]
         named = list(self.network.named_parameters())
         self.optimiser = torch.optim.AdamW(
@@ -152,7 +152,7 @@ class Trainer:
                 head.train(phase == own_phase).requires_grad_(phase == own_phase)
         if self.config.design == "fast" and self.recipe.start != "random":
             # The early layers cost a third of a step to train, and ImageNet has already trained them.
-            for layer in (backbone.conv1, backbone.bn1, backbone.layer1):
+            for layer in [backbone.conv1, backbone.bn1] + ([] if self.teacher else [backbone.layer1]):
                 layer.eval().requires_grad_(False)
 
     def _run_phase(self, phase: int, start: int, steps: int) -> None:
@@ -161,7 +161,7 @@ class Trainer:
         if phase > 1 and self.step == start:  # these phases build on the weights that will be shipped
             self.network.load_state_dict(self.averaged.state_dict())
         self._unfreeze(phase)
-        objective: nn.Module = Objective(self.network, phase)
+        objective: nn.Module = Objective(self.network, phase, self.teacher)
         if self.recipe.compile:
             objective.compile(dynamic=False)
         if self.processes > 1:
@@ -208,11 +208,8 @@ class Trainer:
             save_file({k: v.contiguous() for k, v in tensors.items()}, temporary, metadata)
 
     def _resume(self) -> None:
-        with safe_open(self.checkpoint, "pt") as file:
-            metadata = file.metadata() or {}
-        if metadata.get("format") != CHECKPOINT_FORMAT:
-            raise ValueError(f"{self.checkpoint} is not a {CHECKPOINT_FORMAT} file; train in another folder")
-        if (stored := Config(**json.loads(metadata["config"]))) != self.config:
+        stored, self.step = _describe(self.checkpoint)
+        if stored != self.config:
             raise ValueError(
                 f"{self.checkpoint} holds {stored}, not {self.config}; repeat its settings or use another folder"
             )
@@ -229,7 +226,6 @@ class Trainer:
                 # The fused optimiser needs each moment laid out in memory as its parameter is.
                 moment = torch.empty_like(parameter).copy_(value) if value.ndim else value.to(self.device)
                 self.optimiser.state[parameter][name] = moment
-        self.step = int(metadata["step"])
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:

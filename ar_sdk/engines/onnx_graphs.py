@@ -1,0 +1,69 @@
+"""Finds the quickest ONNX graph for each step of a weight file, on this CPU."""
+
+import re
+import timeit
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
+
+from ar_sdk.engines.runtime import onnxruntime
+from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
+
+MIN_GAIN = 1.25
+"""What int8 has to gain. CPUs gain next to nothing or over 1.5, so that noise does not change a machine's choice."""
+
+
+def open_session(
+    graph: bytes, threads: int, tensors: dict[str, np.ndarray] | None = None
+) -> onnxruntime.InferenceSession:
+    """Load a graph. `tensors` supplies the weights of one that only names them."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls the cores are the host's
+    names = {name.decode() for name in re.findall(rb"network\.([\w.]+)", graph)} & set(tensors) if tensors else set()
+    if tensors and names:
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(tensors[name]) for name in names]
+        options.add_external_initializers([f"network.{name}" for name in names], values)
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def float_session(weights: Path, step: str, threads: int) -> onnxruntime.InferenceSession:
+    """From a packaged graph if one fits the weights, and else from an export, which takes torch some seconds."""
+    if weights.suffix not in OFFICIAL_SUFFIXES and (graph := graph_path(weights, step)).exists():
+        return open_session(graph.read_bytes(), threads, read_weights(weights)[1])
+    from ar_sdk.networks.export import export_step
+    from ar_sdk.networks.storage import load_network
+    from ar_sdk.networks.winograd import use_winograd
+
+    network = load_network(weights)
+    if step == "locate":
+        use_winograd(network)
+    return open_session(export_step(network, step).SerializeToString(), threads)
+
+
+def int8_session(weights: Path, threads: int) -> onnxruntime.InferenceSession | None:
+    """The quantised `locate`, if these weights have one and this CPU runs it rightly and quickly."""
+    if not int8_path(weights).exists():
+        return None
+    graph = int8_path(weights).read_bytes()
+    session = open_session(graph, threads)
+    marks = session.get_modelmeta().custom_metadata_map
+    if marks.get("weights") != digest(weights):
+        return None
+    if __cpu_features__.get("AVX512VNNI"):
+        return session
+    # Without VNNI full-range weights overflow, and no flag tells a quick integer unit from a slow one.
+    return session if marks.get("range") == "reduced" and _gain(weights, graph) > MIN_GAIN else None
+
+
+def _gain(weights: Path, quantised: bytes) -> float:
+    """float32's best time over int8's. They take turns on one thread, where other programs disturb them least."""
+    sessions = float_session(weights, "locate", 1), open_session(quantised, 1)
+    crops, reference = ((1, *each.shape[1:]) for each in sessions[0].get_inputs())
+    feed = {"crops": np.zeros(crops, np.uint8), "reference": np.zeros(reference, np.float32)}
+    timers = [timeit.Timer(partial(session.run, None, feed)) for session in sessions]
+    exact, rounded = np.min([[timer.timeit(1) for timer in timers] for _ in range(6)], 0)
+    return float(exact / rounded)
