@@ -41,9 +41,9 @@ def _usable(row: Row, frame_size: tuple[int, int]) -> bool:
 
 
 def refine_stored(
-    source: Source, file: BoxFile, refiner: MultiRefiner, masks: bool
+    source: Source, file: BoxFile, refiner: MultiRefiner, masks: bool, ahead: bool = False
 ) -> Iterator[tuple[Picture, list[Refined], float]]:
-    """Each picture, its objects, and the seconds that they took.
+    """Each picture, its objects, and the seconds that they took, which reading `ahead` would disturb.
 
     An object's first box is its reference, and is kept. MOT's id -1 has no past, so each such box is its own reference.
     """
@@ -55,7 +55,7 @@ def refine_stored(
         key = row.id if row.id >= 0 else (row.line,)
         by_frame[row.frame][key], last[key] = row, max(last.get(key, 0), row.frame)
     count = 0
-    for count, picture in enumerate(source, 1):
+    for count, picture in enumerate(source.read_ahead() if ahead else source, 1):
         frame, listed = as_frame(picture.pixels), by_frame.pop(count - 1, {})
         rows, known = {key: row for key, row in listed.items() if _usable(row, frame.size)}, set(refiner.ids)
         objects, began = [], time.perf_counter()

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import lzma
 import os
@@ -18,6 +19,7 @@ from ar_sdk.config import CONFIGS, Config
 from ar_sdk.engines import onnx_graphs
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.engines.torch_steps import TorchSteps
+from ar_sdk.frames import Frame
 from ar_sdk.io.images import read_image
 from ar_sdk.networks.alpha_refine import build
 from ar_sdk.networks.pooling import precise_roi_pool
@@ -148,6 +150,15 @@ def test_tensors_in_and_out(shots, device):
             many.refine_tensor(frame, ["a", "b"], boxes)
         finally:
             torch.cuda.set_sync_debug_mode("default")
+
+
+def test_the_tensor_path_reads_no_value_and_keeps_to_its_device():
+    """On the meta device, as on a GPU, a stray host tensor is an error; and so is anything that would synchronise."""
+    steps = TorchSteps(load_network(FAST), torch.device("meta"), half=False)
+    steps._autocast = contextlib.nullcontext  # which that device lacks
+    frame = Frame(torch.empty(480, 854, 3, dtype=torch.uint8, device="meta"), (854, 480), bgr=True)
+    boxes = steps.raw_boxes(frame, torch.empty(11, 4, device="meta"), torch.empty(11, 64, 8, 8, device="meta"))
+    assert boxes.is_meta and boxes.shape == (11, 4)
 
 
 @cuda

@@ -61,7 +61,8 @@ def _paint(pixels: np.ndarray, objects: list[Refined], many: bool) -> np.ndarray
 def run(arguments: argparse.Namespace) -> None:
     source, file = Source(arguments.input), read_box_file(arguments.boxes, arguments.format)
     refiner: MultiRefiner = MultiRefiner(**options.model_settings(arguments))
-    frames = refine_stored(source, file, refiner, masks=bool(arguments.masks) or file.convention == "polygon")
+    masks = bool(arguments.masks) or file.convention == "polygon"
+    frames = refine_stored(source, file, refiner, masks, ahead=True)
     labels, done, written = _labels(file), {}, 0
     with (
         Outputs(
