@@ -18,7 +18,7 @@ class Tuning:
     doubt: float = 0.3  # below this the coarse box is the answer
     trust: float = 0.6  # above this the network's box is; between the two they are mixed
     carry: float = 0.45  # above this the next search starts from this answer
-    retry: float = 0.6  # below this the coarse box's own window is searched too
+    retry: float = 0.7  # below this the coarse box's own window is searched too
     familiar: float = 0.965  # and below this presence, if the search started far from it
     settle: float = 0.6  # an answer whose IoU with its search's start is below this is searched again
     sweep: int = 8  # how many more windows a tracker can afford in a frame when it has lost the object
