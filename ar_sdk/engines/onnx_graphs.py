@@ -12,7 +12,7 @@ from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
 
 MIN_GAIN = 1.25
-"""What int8 has to gain. CPUs gain next to nothing or over 1.5, so that noise does not change a machine's choice."""
+"""What int8 has to gain: enough that noise alone does not choose it."""
 
 
 def open_session(

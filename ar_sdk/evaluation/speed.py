@@ -120,11 +120,9 @@ class Bench:
                 f"refine, {runtime} float32", self.refining(runtime=runtime), "ResNet-34 baseline", timed(self.baseline)
             )
         if isinstance(engine := self.refiner.engine, NetworkEngine):
-            network, size = load_network(find_weights(self.refiner.spec.model)), engine.steps.size
+            network = load_network(find_weights(self.refiner.spec.model))
             with FlopCounterMode(display=False) as counter:
-                network.locate(
-                    torch.zeros(1, size, size, 3, dtype=torch.uint8), torch.zeros(1, network.key_channels, GRID, GRID)
-                )
+                network.locate(**network.blank_inputs())
             left = torch.ones(2048, 2048, dtype=torch.int8 if engine.steps.precision == "int8" else torch.float32)
             multiply = torch._int_mm if left.dtype == torch.int8 else torch.mm
             peak = timed(lambda: multiply(left, left), per=2 * 2048**3 / counter.get_total_flops())

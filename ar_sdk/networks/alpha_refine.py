@@ -73,6 +73,14 @@ class Network(nn.Module):
         centre, half = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) * (self.context / 2)
         return precise_roi_pool(keys, torch.cat([centre - half, centre + half], 1) * keys.shape[-1], GRID, GRID)
 
+    def blank_inputs(self, count: int = 1) -> dict[str, Tensor]:
+        """Arguments for `locate`, for a caller that needs only its shapes."""
+        side = self.config.crop
+        return {
+            "crops": torch.zeros(count, side, side, 3, dtype=torch.uint8),
+            "reference": torch.zeros(count, self.key_channels, GRID, GRID),
+        }
+
     def locate(self, crops: Tensor, reference: Tensor) -> Located:
         taps = self.backbone(crops)
         keys, appearance = self.embed(taps)

@@ -56,8 +56,8 @@ class ResNet(nn.Module):
 
     def __init__(self, name: Backbone) -> None:
         super().__init__()
-        family = name.removesuffix("-thin")
-        thin, stem = family != name, 7 if family == name else 5
+        family, thin = name.removesuffix("-thin"), name.endswith("-thin")
+        stem = 5 if thin else 7
         block = Bottleneck if name == "resnet50" else partial(BasicBlock, thin=thin)
         self.channels = (64, 256, 512, 1024) if block is Bottleneck else (64, 64, 128, 256)
         self.register_buffer("mean", 255 * torch.tensor(MEAN), persistent=False)

@@ -13,7 +13,7 @@ import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import CONFIGS, GRID, WINDOW
+from ar_sdk.config import CONFIGS, WINDOW
 from ar_sdk.networks.alpha_refine import Located, Network, build
 from ar_sdk.networks.storage import save_network
 from ar_sdk.weight_files import graph_path, packaged
@@ -66,10 +66,8 @@ def _quietly() -> Iterator[None]:
 def _examples(network: Network) -> dict[str, Tensor]:
     if not network.config.exportable:
         raise ValueError("Only a network with pixel-wise correlation and no branch selector can be exported.")
-    side = network.config.crop
-    examples = {"reference": torch.zeros(2, network.key_channels, GRID, GRID)}
-    examples["crops"] = torch.zeros(2, side, side, 3, dtype=torch.uint8)
-    return examples | network.locate(examples["crops"], examples["reference"])._asdict()
+    examples = network.blank_inputs(2)
+    return examples | network.locate(**examples)._asdict()
 
 
 def _trace(

@@ -6,7 +6,6 @@ ONNX Runtime's direct float32 convolution already runs near the CPU's peak, so o
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import GRID
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.layers import fold_norms, recording, to_map, to_tokens
 
@@ -55,9 +54,8 @@ class Winograd(nn.Module):
 def use_winograd(network: Network) -> None:
     """Replace each convolution of `locate` that is large enough to repay the transforms."""
     fold_norms(network)
-    crop = network.config.crop
     with recording(network) as seen:
-        network.locate(torch.zeros(1, crop, crop, 3).byte(), torch.zeros(1, network.key_channels, GRID, GRID))
+        network.locate(**network.blank_inputs())
     for name, conv in list(network.named_modules()):
         if isinstance(conv, nn.Conv2d) and conv in seen:
             side, plain = seen[conv].shape[-1], conv.kernel_size == (3, 3) and conv.stride == conv.dilation == (1, 1)
