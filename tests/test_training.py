@@ -19,7 +19,7 @@ from ar_sdk.io.masks import read_labels, write_mask
 from ar_sdk.networks.alpha_refine import build
 from ar_sdk.networks.storage import load_network, save_network
 from ar_sdk.training import optimiser, trainer
-from ar_sdk.training.augment import bounds, cut_out
+from ar_sdk.training.augment import bounds, cut_out, roughly
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.compression import round_kernels
 from ar_sdk.training.datasets import hold_out, read_tracks
@@ -124,6 +124,15 @@ def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design, monkey
     for mask, box in zip(batch.masks[rows].numpy(), batch.boxes[rows] * 128, strict=True):
         x, y, w, h = cv2.boundingRect((mask > 100).astype(np.uint8))
         assert box.tolist() == pytest.approx([x, y, x + w, y + h], abs=4)
+
+
+def test_rough_boxes_stray_both_ways_but_stay_near_the_object(data):
+    cutout, rng = cut_out(read_tracks(data)[0].sightings[0], 1e4), np.random.default_rng(0)
+    true = bounds(cutout.outline)
+    errors = np.array([bounds(roughly(cutout, rng).outline) - true for _ in range(200)]) / np.tile(
+        true[2:] - true[:2], 2
+    )
+    assert np.abs(errors).max() < 0.201 and (errors.min(0) < -0.1).all() and (errors.max(0) > 0.1).all()
 
 
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):

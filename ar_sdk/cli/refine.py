@@ -12,7 +12,7 @@ import numpy as np
 
 from ar_sdk import drawing
 from ar_sdk.cli import options
-from ar_sdk.cli.streaming import progress
+from ar_sdk.cli.streaming import leave_a_core, progress
 from ar_sdk.io.box_files import NUMBER, BoxFile, Layout, read_box_file
 from ar_sdk.io.masks import MAX_LABEL
 from ar_sdk.io.outputs import Outputs
@@ -60,6 +60,8 @@ def _paint(pixels: np.ndarray, objects: list[Refined], many: bool) -> np.ndarray
 
 def run(arguments: argparse.Namespace) -> None:
     source, file = Source(arguments.input), read_box_file(arguments.boxes, arguments.format)
+    if not file.many:
+        leave_a_core(arguments, source)
     refiner: MultiRefiner = MultiRefiner(**options.model_settings(arguments))
     masks = bool(arguments.masks) or file.convention == "polygon"
     frames = refine_stored(source, file, refiner, masks, ahead=True)

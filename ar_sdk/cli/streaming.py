@@ -1,14 +1,22 @@
-"""The progress bar of the commands that stream frames."""
+"""What the commands that stream frames share."""
 
+import argparse
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from tqdm import tqdm
 
+from ar_sdk.engines.loading import default_threads
 from ar_sdk.io.video import Source
 
 Item = TypeVar("Item")
+
+
+def leave_a_core(arguments: argparse.Namespace, source: Source) -> None:
+    """For one object, reading is as much work as `fast`, whose threads would wait for any that the reader displaces."""
+    if arguments.threads is None and arguments.model == "fast" and source.heavy:
+        arguments.threads = default_threads(spare=1)
 
 
 @contextmanager

@@ -10,9 +10,8 @@ import numpy as np
 
 from ar_sdk.boxes import Box, as_box
 from ar_sdk.cli import options
-from ar_sdk.cli.streaming import progress
+from ar_sdk.cli.streaming import leave_a_core, progress
 from ar_sdk.drawing import draw
-from ar_sdk.engines.loading import default_threads
 from ar_sdk.io.box_files import format_number
 from ar_sdk.io.outputs import Outputs
 from ar_sdk.io.video import Source
@@ -46,8 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.masks and arguments.no_refine:
         raise ValueError("Masks come from the refiner: leave out --masks or --no-refine.")
     source, box = Source(arguments.input), arguments.box
-    if arguments.threads is None and arguments.model == "fast" and source.heavy:
-        arguments.threads = default_threads(spare=1)  # the network's threads wait for any that the reader displaces
+    leave_a_core(arguments, source)
     tracking = options.make_tracker(arguments, not arguments.no_refine)
     began = time.perf_counter()
     with (

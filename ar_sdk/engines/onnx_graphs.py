@@ -2,6 +2,7 @@
 
 import re
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -30,10 +31,10 @@ def open_session(
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def float_session(weights: Path, step: str, threads: int) -> onnxruntime.InferenceSession:
-    """From a packaged graph if one fits the weights, and else from an export, which takes torch some seconds."""
+def float_graph(weights: Path, step: str) -> Callable[[int], onnxruntime.InferenceSession]:
+    """Opens, with so many threads, a packaged graph that fits the weights, or else an export, which takes seconds."""
     if weights.suffix not in OFFICIAL_SUFFIXES and (graph := graph_path(weights, step)).exists():
-        return open_session(graph.read_bytes(), threads, read_weights(weights)[1])
+        return partial(open_session, graph.read_bytes(), tensors=read_weights(weights)[1])
     from ar_sdk.networks.export import export_step
     from ar_sdk.networks.storage import load_network
     from ar_sdk.networks.winograd import use_winograd
@@ -41,27 +42,28 @@ def float_session(weights: Path, step: str, threads: int) -> onnxruntime.Inferen
     network = load_network(weights)
     if step == "locate":
         use_winograd(network)
-    return open_session(export_step(network, step).SerializeToString(), threads)
+    return partial(open_session, export_step(network, step).SerializeToString())
 
 
-def int8_session(weights: Path, threads: int) -> onnxruntime.InferenceSession | None:
-    """The quantised `locate`, if these weights have one and this CPU runs it rightly and quickly."""
+def quickest_locate(weights: Path, threads: int) -> tuple[onnxruntime.InferenceSession, str]:
+    """With its precision: int8, if these weights have such a graph and this CPU runs it rightly and quickly."""
     if not int8_path(weights).exists():
-        return None
-    graph = int8_path(weights).read_bytes()
-    session = open_session(graph, threads)
+        return float_graph(weights, "locate")(threads), "float32"
+    quantised = partial(open_session, int8_path(weights).read_bytes())
+    session = quantised(threads)
     marks = session.get_modelmeta().custom_metadata_map
-    if marks.get("weights") != digest(weights):
-        return None
-    if __cpu_features__.get("AVX512VNNI"):
-        return session
+    current = marks.get("weights") == digest(weights)
+    if current and __cpu_features__.get("AVX512VNNI"):
+        return session, "int8"
     # Without VNNI full-range weights overflow, and no flag tells a quick integer unit from a slow one.
-    return session if marks.get("range") == "reduced" and _gain(weights, graph) > MIN_GAIN else None
+    exact = float_graph(weights, "locate")
+    if current and marks.get("range") == "reduced" and _gain(exact(1), quantised(1)) > MIN_GAIN:
+        return session, "int8"
+    return exact(threads), "float32"
 
 
-def _gain(weights: Path, quantised: bytes) -> float:
+def _gain(*sessions: onnxruntime.InferenceSession) -> float:
     """float32's best time over int8's. They take turns on one thread, where other programs disturb them least."""
-    sessions = float_session(weights, "locate", 1), open_session(quantised, 1)
     crops, reference = ((1, *each.shape[1:]) for each in sessions[0].get_inputs())
     feed = {"crops": np.zeros(crops, np.uint8), "reference": np.zeros(reference, np.float32)}
     timers = [timeit.Timer(partial(session.run, None, feed)) for session in sessions]

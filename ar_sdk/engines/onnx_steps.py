@@ -8,7 +8,7 @@ import numpy as np
 
 from ar_sdk.boxes import Box
 from ar_sdk.engines.network import host_crops
-from ar_sdk.engines.onnx_graphs import float_session, int8_session
+from ar_sdk.engines.onnx_graphs import float_graph, quickest_locate
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.frames import Frame
 
@@ -18,15 +18,16 @@ class OnnxSteps:
 
     def __init__(self, weights: Path, threads: int, quantised: bool) -> None:
         self._weights, self._threads = weights, threads
-        int8 = int8_session(weights, threads) if quantised else None
-        self._locate, self._pool = int8 or float_session(weights, "locate", threads), float_session(weights, "pool", 1)
-        self.precision = "int8" if int8 else "float32"
+        self._locate, self.precision = (
+            quickest_locate(weights, threads) if quantised else (float_graph(weights, "locate")(threads), "float32")
+        )
+        self._pool = float_graph(weights, "pool")(1)
         crops, reference = self._locate.get_inputs()
         self.size, self.key_channels = crops.shape[1], reference.shape[1]
 
     @cached_property
     def _segment(self) -> onnxruntime.InferenceSession:
-        return float_session(self._weights, "segment", self._threads)
+        return float_graph(self._weights, "segment")(self._threads)
 
     def crops(self, frame: Frame, windows: Sequence[Box]) -> np.ndarray:
         return host_crops(frame, windows, self.size)

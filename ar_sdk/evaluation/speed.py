@@ -1,4 +1,4 @@
-"""What `ar-sdk bench` times. Each case takes turns with its baseline, so that both see the same machine."""
+"""What `ar-sdk bench` times."""
 
 import contextlib
 import io
@@ -8,8 +8,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ from ar_sdk.adapters.wrapping import adapt
 from ar_sdk.boxes import Box
 from ar_sdk.config import GRID
 from ar_sdk.engines.network import NetworkEngine
+from ar_sdk.evaluation.timing import Timing, Work, at_peak, compare, timed
 from ar_sdk.io.video import DEFAULT_RATE, Source, VideoWriter
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
@@ -28,26 +30,6 @@ from ar_sdk.refiner import MultiRefiner, Refiner
 from ar_sdk.trackers.follower import Follower
 from ar_sdk.trackers.rtmdnet import RTMDNet
 from ar_sdk.weight_files import find_weights
-
-Work = Callable[[], float]
-"""Does one unit of work, and returns the seconds that count."""
-
-
-class Timing(NamedTuple):
-    case: str
-    median: float  # milliseconds
-    p99: float
-    baseline: str
-    baseline_median: float
-
-
-def timed(call: Callable[[], Any], per: float = 1) -> Work:
-    def work() -> float:
-        began = time.perf_counter()
-        call()
-        return (time.perf_counter() - began) / per
-
-    return work
 
 
 def _wait() -> None:
@@ -76,7 +58,7 @@ class _Replay:
 
 class Bench:
     def __init__(self, settings: dict[str, Any], seconds: float) -> None:
-        self.settings, self.seconds, self.refiner = settings, seconds, Refiner(**settings)
+        self.settings, self.compare, self.refiner = settings, partial(compare, seconds), Refiner(**settings)
         self.device = self.refiner.spec.device
         torch.set_num_threads(self.refiner.spec.threads)
         shots, rng = list(synthetic.clip(60)), np.random.default_rng(0)
@@ -86,18 +68,6 @@ class Bench:
         self.coarse += self.coarse[::-1]
         self._resnet = ResNet("resnet34").eval().requires_grad_(False).to(self.device)
         self._crop = torch.zeros(1, 3, 256, 256, dtype=torch.uint8, device=self.device).permute(0, 2, 3, 1)
-
-    def compare(self, case: str, work: Work, baseline: str, reference: Work, rounds: int = 4) -> Timing:
-        samples: tuple[list[float], list[float]] = [], []
-        for _ in range(rounds):
-            for each, kept in zip((work, reference), samples, strict=True):
-                each()  # warms it, and lets the other's threads fall asleep
-                end = time.perf_counter() + self.seconds / rounds / 2
-                kept.append(each())
-                while time.perf_counter() < end:
-                    kept.append(each())
-        median, p99 = (1000 * np.percentile(samples[0], [50, 99])).tolist()
-        return Timing(case, median, p99, baseline, 1000 * float(np.median(samples[1])))
 
     def baseline(self) -> float:
         """The original's backbone: ResNet-34 to stride 16 on one 256 px crop, eager float32."""
@@ -123,9 +93,7 @@ class Bench:
             network = load_network(find_weights(self.refiner.spec.model))
             with FlopCounterMode(display=False) as counter:
                 network.locate(**network.blank_inputs())
-            left = torch.ones(2048, 2048, dtype=torch.int8 if engine.steps.precision == "int8" else torch.float32)
-            multiply = torch._int_mm if left.dtype == torch.int8 else torch.mm
-            peak = timed(lambda: multiply(left, left), per=2 * 2048**3 / counter.get_total_flops())
+            peak = at_peak(counter.get_total_flops(), engine.steps.precision, self.refiner.spec.threads)
             yield self.compare(
                 f"refine, {engine.steps.precision}", self.refining(), "its arithmetic at the CPU's peak", peak
             )
@@ -188,32 +156,44 @@ class Bench:
         )
 
     def video(self) -> Iterator[Timing]:
-        from ar_sdk.cli.main import main
-
         frames = [cv2.resize(shot.pixels, (1920, 1080)) for shot in self.shots[:60]]
-        frames = (frames + frames[::-1]) * 2
-        box, follower = Box(*(2.25 * side for side in self.shots[0].box)), Follower(self.refiner)
+        frames, boxes = (frames + frames[::-1]) * 2, 2.25 * np.array(self.coarse * 2)
+        first, follower = Box(*(2.25 * side for side in self.shots[0].box)), Follower(self.refiner)
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "clip.mp4"
+            path, stored = Path(folder) / "clip.mp4", Path(folder) / "boxes.txt"
+            np.savetxt(stored, boxes, "%g", ",")
             with VideoWriter(path, DEFAULT_RATE) as writer:
                 for index, pixels in enumerate(frames):
                     writer.write(pixels, index / DEFAULT_RATE)
-            words = ["track", str(path), "--box", ",".join(map(str, box)), "--out", f"{path}.txt"]
-            words += [f"--{name}={value}" for name, value in self.settings.items() if value]
 
-            def command() -> None:
-                with contextlib.redirect_stderr(io.StringIO()):
-                    main(words)
-
-            def apart() -> None:
-                sum(1 for _ in Source(path))
-                follower.start(frames[0], box)
+            def tracking() -> None:
+                follower.start(frames[0], first)
                 sum(1 for _ in map(follower.advance, frames[1:]))
 
-            per = len(frames)
-            yield self.compare(
-                "ar-sdk track, 1080p", timed(command, per), "decoding + tracking", timed(apart, per), rounds=2
-            )
+            def refining() -> None:
+                sum(1 for _ in map(Refiner(**self.settings).refine, frames, boxes))
+
+            yield self._command("track", path, len(frames), "--box=" + ",".join(map(str, first)), tracking)
+            yield self._command("refine", path, len(frames), f"--boxes={stored}", refining)
+
+    def _command(self, name: str, video: Path, frames: int, option: str, work: Callable[[], None]) -> Timing:
+        """A command, against decoding its video and then doing its `work` on frames that are in memory."""
+        from ar_sdk.cli.main import main
+
+        words = [name, str(video), option, f"--out={video}.txt"]
+        words += [f"--{setting}={value}" for setting, value in self.settings.items() if value]
+
+        def command() -> None:
+            with contextlib.redirect_stderr(io.StringIO()):
+                if main(words):
+                    raise RuntimeError(f"ar-sdk {' '.join(words)} failed")
+
+        def apart() -> None:
+            sum(1 for _ in Source(video))
+            work()
+
+        baseline = f"decoding + {work.__name__}"
+        return self.compare(f"ar-sdk {name}, 1080p", timed(command, frames), baseline, timed(apart, frames), rounds=2)
 
     def rtmdnet(self) -> Iterator[Timing]:
         tracker, frames = RTMDNet(device=self.device), itertools.cycle(self.shots)

@@ -10,7 +10,8 @@ import torch
 
 from ar_sdk.boxes import Box
 from ar_sdk.crops import to_window
-from ar_sdk.evaluation.speed import Bench, Timing, timed
+from ar_sdk.evaluation.speed import Bench
+from ar_sdk.evaluation.timing import Timing, timed
 from ar_sdk.io.video import Source
 from ar_sdk.networks import hub, sam
 from ar_sdk.networks.detector import Detr

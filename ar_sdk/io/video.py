@@ -18,6 +18,7 @@ from ar_sdk.io.images import list_images, read_image
 DEFAULT_RATE = Fraction(30)
 """Frames a second, for a source that has no timing of its own."""
 TIME_BASE = Fraction(1, 90_000)
+TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 LIGHT_PIXELS = 800_000
 """A video's frames up to this size decode in much less time than they take to track."""
 
@@ -120,8 +121,9 @@ class Source:
                     for frame in stream.decode(packet) if packet.stream is stream else ():
                         now = count / self.rate if frame.pts is None else frame.pts * _exact(stream.time_base)
                         first = now if first is None else first
-                        pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-                        pixels = np.rot90(pixels, round(frame.rotation / 90))
+                        pixels: np.ndarray = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+                        if turns := round(frame.rotation / 90) % 4:
+                            pixels = cv2.rotate(pixels, TURNS[turns])
                         yield Picture(np.ascontiguousarray(pixels), f"{count:05d}", now - first)
                         count += 1
             except av.FFmpegError as error:

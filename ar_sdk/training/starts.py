@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from ar_sdk.config import Config
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network, build
+from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.compression import prune
@@ -22,41 +23,36 @@ IMAGENET = {
 PRUNING_CROPS = 200
 
 
+def networks(config: Config, start: str, batches: Batches, resumed: bool) -> tuple[Network, Network | None]:
+    """The network to train, and its teacher if it is pruned from a trained one. A `resumed` one is left random."""
+    network, wide = build(config), _wide(config)
+    if start == "random" or (resumed and (start == "imagenet" or wide == config)):
+        return network, None
+    if start == "imagenet":
+        backbone = network.backbone if wide == config else ResNet(wide.backbone)
+        weights = load_file(hub.download(IMAGENET[wide.backbone]) / "model.safetensors")
+        backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
+        if wide != config:
+            prune(backbone, network.backbone, _crops(batches))
+        return network, None
+    source = load_network(find_weights(start))
+    if source.config.trunk not in (config.trunk, wide.trunk):
+        raise ValueError(f"{start} is {source.config}, not {config}; give the same network settings")
+    teacher = source if source.config.backbone != config.backbone else None
+    if not resumed:
+        known = source.state_dict()
+        if teacher:
+            prune(teacher.backbone, network.backbone, _crops(batches))
+            known |= network.backbone.state_dict(prefix="backbone.")
+        network.load_state_dict({name: known.get(name, value) for name, value in network.state_dict().items()})
+    return network, teacher
+
+
 def _wide(config: Config) -> Config:
     return replace(config, backbone="resnet16") if config.backbone == "resnet16-thin" else config
 
 
-def _source(config: Config, start: str) -> Network:
-    if start == "imagenet":
-        source = build(_wide(config))
-        weights = load_file(hub.download(IMAGENET[source.config.backbone]) / "model.safetensors")
-        source.backbone.load_state_dict({name: weights[name] for name in source.backbone.state_dict()})
-        return source
-    source = load_network(find_weights(start))
-    if source.config.trunk not in (config.trunk, _wide(config).trunk):
-        raise ValueError(f"{start} is {source.config}, not {config}; give the same network settings")
-    return source
-
-
-def first_network(config: Config, start: str, batches: Batches) -> Network:
-    network = build(config)
-    if start == "random":
-        return network
-    source = _source(config, start)
-    if source.config.backbone != config.backbone:
-        crops = batches[0].crops
-        for number in range(1, PRUNING_CROPS // len(crops) + 1):
-            crops = torch.cat([crops, batches[number].crops])
-        prune(source.backbone, network.backbone, crops[:PRUNING_CROPS])
-        source.backbone = network.backbone
-    known = source.state_dict()
-    network.load_state_dict({name: known.get(name, value) for name, value in network.state_dict().items()})
-    return network
-
-
-def teacher(config: Config, start: str) -> Network | None:
-    """The trained network that this run's was pruned from, if it was."""
-    if start in ("random", "imagenet") or _wide(config) == config:
-        return None
-    source = _source(config, start)
-    return source if source.config.backbone != config.backbone else None
+def _crops(batches: Batches) -> torch.Tensor:
+    first = batches[0].crops
+    rest = (batches[number + 1].crops for number in range(PRUNING_CROPS // len(first)))
+    return torch.cat([first, *rest])[:PRUNING_CROPS]

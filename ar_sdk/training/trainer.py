@@ -100,10 +100,7 @@ class Trainer:
         self.held_out = Batches([h[0] for h in held], [h[1] for h in held], config, 8, seed=0) if held else None
 
         torch.manual_seed(recipe.seed)
-        self.network = starts.first_network(
-            config, "random" if self.checkpoint.exists() else recipe.start, self.batches
-        )
-        self.teacher = starts.teacher(config, recipe.start)
+        self.network, self.teacher = starts.networks(config, recipe.start, self.batches, self.checkpoint.exists())
         for network in filter(None, (self.network, self.teacher)):
             network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = AveragedModel(self.network, multi_avg_fn=_average, use_buffers=True)  # type: ignore[arg-type]
