@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -47,13 +49,14 @@ def write_weights(path: Path, config: Config, tensors: dict[str, np.ndarray]) ->
         temporary.write_bytes(save(stored, {"format": FORMAT, "config": json.dumps(asdict(config))}))
 
 
-def graph_path(weights: Path, step: str) -> Path:
-    """Where the package keeps a step's graph for every file with just this one's Config and shapes, if it has one."""
-    with safe_open(weights, "numpy") as file:
-        config = file.metadata()["config"]
-        shapes = [(name, file.get_slice(name).get_shape()) for name in sorted(file.keys())]
-    mark = hashlib.sha256(json.dumps([config, shapes]).encode()).hexdigest()[:8]
-    return packaged(f"{json.loads(config).get('backbone')}-{mark}.{step}.onnx")
+def graph_path(config: Config, tensors: Mapping[str, Any], step: str) -> Path:
+    """Where the package keeps a step's graph for every network with just this Config and shapes, if it has one.
+
+    No step runs the segmenter, so a network has the same graphs with one or without.
+    """
+    shapes = [(name, tensors[name].shape) for name in sorted(tensors) if not name.startswith("segmenter.")]
+    mark = hashlib.sha256(json.dumps([asdict(replace(config, segmenter=False)), shapes]).encode()).hexdigest()[:8]
+    return packaged(f"{config.backbone}-{mark}.{step}.onnx")
 
 
 def read_weights(path: Path) -> tuple[Config, dict[str, np.ndarray]]:

@@ -22,6 +22,7 @@ from ar_sdk.engines.torch_steps import TorchSteps
 from ar_sdk.frames import Frame
 from ar_sdk.io.images import read_image
 from ar_sdk.networks.alpha_refine import build
+from ar_sdk.networks.mdnet import adaptive_roi_align
 from ar_sdk.networks.pooling import precise_roi_pool
 from ar_sdk.networks.storage import load_network, save_network
 from ar_sdk.networks.winograd import Winograd
@@ -90,11 +91,15 @@ def test_the_int8_graph_belongs_to_the_packaged_weights_and_to_no_others(shots, 
     assert Refiner(tmp_path / "other.safetensors", "cpu").engine.steps.precision == "float32"
 
 
-@pytest.mark.parametrize("backbone", ["resnet16", "resnet16-thin"])
-def test_what_train_writes_by_default_runs_from_a_packaged_graph(backbone, tmp_path, shots):
+@pytest.mark.parametrize(
+    ("backbone", "segmenter"), [("resnet16", True), ("resnet16-thin", True), ("resnet16-thin", False)]
+)
+def test_what_train_usually_writes_runs_from_a_packaged_graph(backbone, segmenter, tmp_path, shots):
     torch.manual_seed(0)
-    save_network(build(replace(CONFIGS["fast"], backbone=backbone)), path := tmp_path / "net.safetensors")
-    assert all(graph_path(path, step).exists() for step in ("locate", "pool", "segment"))
+    save_network(
+        build(replace(CONFIGS["fast"], backbone=backbone, segmenter=segmenter)), path := tmp_path / "net.safetensors"
+    )
+    assert all(graph_path(*read_weights(path), step).exists() for step in ("locate", "pool", "segment"))
     boxes = [follow(Refiner(path, "cpu", guard=False, runtime=name), shots[:3]) for name in ("onnx", "torch")]
     assert boxes[0] == pytest.approx(boxes[1], abs=0.02)
 
@@ -128,6 +133,20 @@ def test_winograd_gives_the_convolutions_sums(side):
     torch.manual_seed(side)
     conv, maps = torch.nn.Conv2d(5, 7, 3, padding=1), torch.randn(3, 5, side, side)
     torch.testing.assert_close(Winograd(conv, side)(maps), conv(maps), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_adaptive_roi_align_reads_a_ramp_at_its_samples_and_nothing_off_the_map(seed):
+    generator, limits = torch.Generator().manual_seed(seed), torch.tensor([30, 20])
+    ramps = torch.stack(torch.meshgrid(torch.arange(30.0), torch.arange(20.0), indexing="xy"))[None]
+    starts, sides = 30 * torch.rand(40, 2, generator=generator) - 5, 25 * torch.rand(40, 2, generator=generator)
+    places = starts[..., None] + (sides[..., None] + 1) * torch.arange(7) / 7
+    on = (places >= 0) & (places < limits[:, None])
+    wanted = torch.stack(torch.broadcast_tensors(places[:, 0, None], places[:, 1, :, None]), 1)
+    wanted = wanted * (on[:, 0, None] & on[:, 1, :, None])[:, None]
+    torch.testing.assert_close(
+        adaptive_roi_align(ramps, torch.cat([starts, starts + sides], 1)), wanted, atol=1e-4, rtol=0
+    )
 
 
 def test_half_precision_keeps_the_boxes(shots):
@@ -212,8 +231,9 @@ def test_damaged_foreign_and_hostile_weights_are_refused(tmp_path):
         Refiner("quick")
 
 
-@pytest.mark.parametrize(("name", "runtime"), [("ar34", "auto"), ("ar18", "torch")])
-def test_the_official_checkpoints_give_the_originals_boxes(shared, tmp_path, name, runtime):
+@pytest.mark.parametrize(("name", "runtime"), [("ar34", "auto"), ("ar18", "auto"), ("ar18", "torch")])
+def test_the_official_checkpoints_give_the_originals_boxes(shared, tmp_path, name, runtime, monkeypatch):
+    monkeypatch.delattr("ar_sdk.networks.export.export_step")  # their graphs are packaged
     path = tmp_path / f"{name}.pth.tar"
     path.write_bytes(lzma.decompress((shared / f"official/{name}.pth.tar.xz").read_bytes()))
     refiner = Refiner(path, "cpu", guard=False, runtime=runtime)

@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
+from ar_sdk.config import Config
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
 
+Opener = Callable[[int], onnxruntime.InferenceSession]
+"""Opens a graph with that many threads."""
 MIN_GAIN = 1.25
 """What int8 has to gain: enough that noise alone does not choose it."""
 
@@ -31,18 +34,26 @@ def open_session(
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def float_graph(weights: Path, step: str) -> Callable[[int], onnxruntime.InferenceSession]:
-    """Opens, with so many threads, a packaged graph that fits the weights, or else an export, which takes seconds."""
-    if weights.suffix not in OFFICIAL_SUFFIXES and (graph := graph_path(weights, step)).exists():
-        return partial(open_session, graph.read_bytes(), tensors=read_weights(weights)[1])
-    from ar_sdk.networks.export import export_step
+def float_graph(weights: Path, step: str) -> Opener:
+    """A packaged graph that fits the weights, or else an export, which takes seconds."""
+    if weights.suffix not in OFFICIAL_SUFFIXES and (opener := _packaged(*read_weights(weights), step)):
+        return opener
     from ar_sdk.networks.storage import load_network
     from ar_sdk.networks.winograd import use_winograd
 
     network = load_network(weights)
     if step == "locate":
         use_winograd(network)
+    if opener := _packaged(network.config, {name: t.numpy() for name, t in network.state_dict().items()}, step):
+        return opener
+    from ar_sdk.networks.export import export_step
+
     return partial(open_session, export_step(network, step).SerializeToString())
+
+
+def _packaged(config: Config, tensors: dict[str, np.ndarray], step: str) -> Opener | None:
+    graph = graph_path(config, tensors, step)
+    return partial(open_session, graph.read_bytes(), tensors=tensors) if graph.exists() else None
 
 
 def quickest_locate(weights: Path, threads: int) -> tuple[onnxruntime.InferenceSession, str]:

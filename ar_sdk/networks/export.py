@@ -1,12 +1,10 @@
 """ONNX graphs of a network's three steps, traced from the one torch definition."""
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 import onnxscript.optimizer
@@ -15,7 +13,8 @@ from torch import Tensor, nn
 
 from ar_sdk.config import CONFIGS, WINDOW
 from ar_sdk.networks.alpha_refine import Located, Network, build
-from ar_sdk.networks.storage import save_network
+from ar_sdk.networks.official import OfficialNetwork
+from ar_sdk.networks.winograd import use_winograd
 from ar_sdk.weight_files import graph_path, packaged
 
 INPUTS = {"locate": ["crops", "reference"], "pool": ["keys", "boxes"], "segment": ["crops", "fused"]}
@@ -124,15 +123,17 @@ def export_whole(network: Network) -> onnx.ModelProto:
 
 
 def package_graphs() -> None:
-    """Rewrite the packaged graphs: those of what `ar-sdk train` makes by default, and of that once pruned."""
+    """Rewrite the packaged graphs: of the default network, wide and thin, and of the official AR34 and AR18."""
     for old in packaged("").glob("resnet*.onnx"):
         old.unlink()
-    for config in (CONFIGS["fast"], replace(CONFIGS["fast"], backbone="resnet16-thin")):
-        network = build(config).eval().requires_grad_(False)
-        with tempfile.TemporaryDirectory() as folder:
-            save_network(network, weights := Path(folder) / "weights.safetensors")
-            for step in INPUTS:
-                graph_path(weights, step).write_bytes(export_step(network, step, weights=False).SerializeToString())
+    ours = [build(replace(CONFIGS["fast"], backbone=name)) for name in ("resnet16", "resnet16-thin")]
+    for network in (*ours, OfficialNetwork("resnet34", False), OfficialNetwork("resnet18", True)):
+        network.eval().requires_grad_(False)
+        for step in ("pool", "segment", "locate"):
+            if step == "locate" and network not in ours:  # ours have to load without torch
+                use_winograd(network)
+            graph = export_step(network, step, weights=False)
+            graph_path(network.config, network.state_dict(), step).write_bytes(graph.SerializeToString())
 
 
 if __name__ == "__main__":

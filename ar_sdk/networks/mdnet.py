@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ar_sdk.networks.hub import has_fast_bfloat16
-from ar_sdk.networks.layers import fold_norms
+from ar_sdk.networks.layers import fold_norms, to_tokens
 from ar_sdk.networks.official import read_torch_file
-from ar_sdk.networks.pooling import weighted_pool
 from ar_sdk.networks.storage import load_network
 from ar_sdk.weight_files import find_weights
 
@@ -64,25 +63,40 @@ class VggFeatures(Features):
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"{path} does not hold RT-MDNet's layers: {' '.join(str(error).split())[:200]}") from error
 
-    @staticmethod
-    def _taps(start: Tensor, end: Tensor, cells: int) -> Tensor:
-        """Adaptive RoIAlign along one axis (N, 7, cells): each sample mixes two cells that are a bin apart."""
-        size = ((end - start + 1).clamp(min=0) / 7)[:, None, None]
-        spacing, index = size.round().clamp(min=1), torch.arange(cells, device=start.device)
-        places = start[:, None, None] + size * torch.arange(7, device=start.device)[:, None]
-        low = places.floor().minimum(cells - 1 - spacing)
-        share = (places - low) / spacing
-        return ((index == low) * (1 - share) + (index == low + spacing) * share) * ((places >= 0) & (places < cells))
-
     def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
-        def normalised(x: Tensor) -> Tensor:
-            return x / (2 + 1e-4 * x * x) ** 0.75
+        x = nn.functional.max_pool2d(_normalised(self.conv1(image.permute(2, 0, 1)[None] - 128.0).relu_()), 3, 2)
+        x = self.conv3(_normalised(self.conv2(x).relu_())).relu_()
+        corners = torch.cat([boxes[:, :2], boxes[:, 2:] - self.RECEPTIVE_FIELD], 1) / 8
+        parts = (adaptive_roi_align(x, part) for part in corners.split(32))  # more would spill out of the cache
+        return torch.cat([nn.functional.max_pool2d(part, 3, 2) for part in parts]).flatten(1)
 
-        x = nn.functional.max_pool2d(normalised(self.conv1(image.permute(2, 0, 1)[None] - 128.0).relu()), 3, 2)
-        x = self.conv3(normalised(self.conv2(x).relu())).relu()
-        (left, top), (right, bottom) = (boxes[:, :2] / 8).T, ((boxes[:, 2:] - self.RECEPTIVE_FIELD) / 8).T
-        samples = weighted_pool(x, self._taps(top, bottom, x.shape[2]), self._taps(left, right, x.shape[3]))
-        return nn.functional.max_pool2d(samples, 3, 2).flatten(1)
+
+def _normalised(x: Tensor) -> Tensor:
+    """x / (2 + x² / 10,000) ^ 0.75, by roots, which are quicker than a power."""
+    root = x.square().mul_(1e-4).add_(2).rsqrt_()
+    return x.mul_(root).mul_(root.sqrt_())
+
+
+def _taps(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor]:
+    """Along one axis, the two cells that each of 7 samples mixes, and their weights: both (N, 7, 2)."""
+    size = ((end - start + 1).clamp(min=0) / 7)[:, None]
+    spacing, places = size.round().clamp(min=1), start[:, None] + size * torch.arange(7, device=start.device)
+    low = places.floor().minimum(cells - 1 - spacing)
+    share, index = (places - low) / spacing, torch.stack([low, low + spacing], 2)
+    inside = ((places >= 0) & (places < cells))[..., None] & (index >= 0)
+    return index.long().clamp(min=0), torch.stack([1 - share, share], 2) * inside
+
+
+def adaptive_roi_align(features: Tensor, corners: Tensor) -> Tensor:
+    """Samples (N, C, 7, 7) of one map (1, C, H, W). Each mixes four cells that are a bin apart."""
+    (left, top, right, bottom), (height, width) = corners.T, features.shape[2:]
+    (rows, down), (columns, across) = _taps(top, bottom, height), _taps(left, right, width)
+    cells = width * rows[:, :, None, :, None] + columns[:, None, :, None]
+    weights = down[:, :, None, :, None] * across[:, None, :, None]
+    samples = nn.functional.embedding_bag(
+        cells.reshape(-1, 4), to_tokens(features)[0], mode="sum", per_sample_weights=weights.reshape(-1, 4)
+    )
+    return samples.view(len(corners), 7, 7, -1).permute(0, 3, 1, 2)
 
 
 class Classifier(nn.Module):

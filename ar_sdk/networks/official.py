@@ -1,6 +1,7 @@
 """The original authors' AR34 and AR18 checkpoints, rebuilt from our blocks. Their quirks stay in this file."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -62,16 +63,15 @@ class _ResidualPointwise(nn.Sequential):
 class OfficialNetwork(Network):
     key_channels = 256
 
-    def __init__(self, backbone: Backbone, state: dict[str, Tensor]) -> None:
-        non_local = "spatial_attention.theta.weight" in state
+    def __init__(self, backbone: Backbone, non_local: bool, pointwise: Sequence[int] = ()) -> None:
+        """`pointwise` gives the widths of the layers that some checkpoints have in the non-local block's place."""
         super().__init__(Config("paper", backbone, crop=256, non_local=non_local))
         width = GRID**2
         self.post_corr = _pointwise(width, 128, 128, width)
         self.channel_attention = ChannelAttention(width)
         self.spatial_attention: nn.Module = NonLocal(width) if non_local else nn.Identity()
-        if "spatial_attention.0.weight" in state:
-            widths = (len(state[f"spatial_attention.{index}.weight"]) for index in (0, 3, 6))
-            self.spatial_attention = _ResidualPointwise(*_pointwise(width, *widths))
+        if pointwise:
+            self.spatial_attention = _ResidualPointwise(*_pointwise(width, *pointwise))
         self.corner_head = heads.CornerHead(width, (256, 128, 64, 32), upsample=False)
         self.mask_head = _WidenedMaskHead(width)
 
@@ -125,4 +125,6 @@ def load_official(path: Path) -> tuple[Network, dict[str, Tensor]]:
         raise ValueError(
             f"{path} is not an AR34 or AR18 checkpoint. Those are the two official models that can be loaded."
         )
-    return OfficialNetwork("resnet34" if "backbone.layer3.2.conv1.weight" in state else "resnet18", state), state
+    backbone: Backbone = "resnet34" if "backbone.layer3.2.conv1.weight" in state else "resnet18"
+    pointwise = [len(state[name]) for index in (0, 3, 6) if (name := f"spatial_attention.{index}.weight") in state]
+    return OfficialNetwork(backbone, "spatial_attention.theta.weight" in state, pointwise), state

@@ -17,23 +17,15 @@ def bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
     return (integral[:, 1:] - integral[:, :-1]) / size[:, :, None]
 
 
-def weighted_pool(features: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Mix `features` (N or 1, C, H, W) by weights `down` (N, rows, H) and `across` (N, columns, W)."""
-    down, across = down.to(features.dtype), across.to(features.dtype)
-    return torch.einsum("nih,nchj->ncij", down, torch.einsum("nchw,njw->nchj", features, across))
-
-
 def precise_roi_pool(features: Tensor, boxes: Tensor, rows: int, columns: int) -> Tensor:
     """Pool `features` (N or 1, C, H, W) inside `boxes` (N, 4) to (N, C, rows, columns).
 
     Boxes are left, top, right, bottom, with cell i at coordinate i. The surface falls to zero outside the map.
     """
     left, top, right, bottom = boxes.float().unbind(1)
-    down, across = (
-        bin_weights(top, bottom, rows, features.shape[2]),
-        bin_weights(left, right, columns, features.shape[3]),
-    )
-    return weighted_pool(features, down, across)
+    down = bin_weights(top, bottom, rows, features.shape[2]).to(features.dtype)
+    across = bin_weights(left, right, columns, features.shape[3]).to(features.dtype)
+    return torch.einsum("nih,nchj->ncij", down, torch.einsum("nchw,njw->nchj", features, across))
 
 
 class PrRoIPool2D(nn.Module):

@@ -30,18 +30,29 @@ def _both_ways(matrix: Tensor) -> Tensor:
 class Winograd(nn.Module):
     """Stands in for `conv` on square maps of that `side`, a multiple of TILE. It works with channels last."""
 
+    kernels: Tensor
+    bias: Tensor
+    collect: Tensor
+    spread: Tensor
+    tiled: Tensor
+    untiled: Tensor
+
     def __init__(self, conv: nn.Conv2d, side: int) -> None:
         super().__init__()
         assert conv.bias is not None
-        self.kernels = torch.einsum("pk,oik->poi", _both_ways(_evaluation(3)), conv.weight.flatten(2))
-        self.kernels = self.kernels.flatten(0, 1)[:, :, None, None].contiguous()
-        self.bias = torch.eye(SPAN**2)[SPAN + 1].kron(conv.bias)  # every pixel takes the value at (1, 1) once
-        self.collect = _both_ways(_evaluation(TILE).T)
+        kernels = torch.einsum("pk,oik->poi", _both_ways(_evaluation(3)), conv.weight.flatten(2))
         places = nn.functional.pad(torch.arange(side**2).view(side, side), (1, 1, 1, 1), value=-1)
         places = places.unfold(0, SPAN, TILE).unfold(1, SPAN, TILE).reshape(-1, 1, SPAN**2)
-        self.spread = _both_ways(_evaluation(SPAN).inverse().T) * (places >= 0)  # the padding is in the matrices
-        self.tiled = places.flatten().clamp(min=0)
-        self.untiled = torch.arange(side**2).view(side // TILE, -1, TILE, TILE).transpose(1, 2).flatten()
+        tensors = {
+            "kernels": kernels.flatten(0, 1)[:, :, None, None],
+            "bias": torch.eye(SPAN**2)[SPAN + 1].kron(conv.bias),  # every pixel takes the value at (1, 1) once
+            "collect": _both_ways(_evaluation(TILE).T),
+            "spread": _both_ways(_evaluation(SPAN).inverse().T) * (places >= 0),  # the padding is in the matrices
+            "tiled": places.flatten().clamp(min=0),
+            "untiled": torch.arange(side**2).view(side // TILE, -1, TILE, TILE).transpose(1, 2).flatten(),
+        }
+        for name, tensor in tensors.items():  # in the state, so that a packaged graph need only name them
+            self.register_buffer(name, tensor.contiguous())
 
     def forward(self, maps: Tensor) -> Tensor:
         tiles = to_tokens(maps).index_select(1, self.tiled).unflatten(1, (-1, SPAN**2))
