@@ -35,7 +35,9 @@ def resample(frame: Frame, window: Box, size: tuple[int, int], samples: int) -> 
     if right <= left or bottom <= top:
         return np.zeros((size[1], size[0], 3), np.uint8)
     region, fine = Box.from_corners(left, top, right, bottom), (size[0] * samples, size[1] * samples)
-    pixels = reframe(frame.region(left, top, right, bottom), region, window, fine, cv2.BORDER_CONSTANT)
+    step = window.h / fine[1]
+    pixels = frame.region(left, top, right, bottom, window.y + step / 2 - 0.5, step)
+    pixels = reframe(pixels, region, window, fine, cv2.BORDER_CONSTANT)
     if samples > 1:
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     return frame.to_rgb(pixels)

@@ -10,6 +10,8 @@ import numpy as np
 ColorOrder = Literal["rgb", "bgr"]
 MAX_SIDE = 32_000
 """OpenCV's warps address pixels with 16 bits."""
+SPARSE = 3
+"""From this many rows between samples, picking out the rows to convert is quicker than converting them all."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -23,22 +25,24 @@ class Frame:
     size: tuple[int, int]  # width, height
     bgr: bool
 
-    def region(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
-        """Those pixels as uint8 (h, w, channels), in the frame's own channels: see `to_rgb`."""
+    def region(self, left: int, top: int, right: int, bottom: int, first: float = 0, step: float = 1) -> np.ndarray:
+        """Those pixels as uint8 (h, w, channels), in the frame's own channels: see `to_rgb`.
+
+        A caller that interpolates only every `step` rows of the frame, from row `first`, may find other rows black.
+        """
         if hasattr(self.pixels, "getbands"):
             return np.asarray(self.pixels.crop((left, top, right, bottom)).convert("RGB"))
         region = self.pixels[top:bottom, left:right]
         region = region.cpu().numpy() if is_tensor(region) else region
-        if region.dtype != np.uint8:
-            if not (region.min() >= 0 and region.max() <= 1):
-                raise ValueError(
-                    f"The frame holds floats from {region.min():.3g} to {region.max():.3g}: "
-                    "pass uint8, or floats from 0 to 1."
-                )
-            region = np.rint(region * np.float32(255)).astype(np.uint8)
-        if region.strides[2] > region.strides[1] > 0:  # channels first, which OpenCV interleaves far faster than numpy
-            return np.atleast_3d(cv2.merge(list(region.transpose(2, 0, 1))))
-        return region
+        if region.dtype == np.uint8 and region.strides[1] == region.shape[2]:
+            return region
+        if step < SPARSE:
+            return _packed(region, slice(None))
+        above = np.floor(np.arange((first - top) % step - step, len(region), step)).astype(int)
+        rows = np.stack([above, above + 1], 1).ravel().clip(0, len(region) - 1)
+        sparse = np.zeros(region.shape, np.uint8)
+        sparse[rows] = _packed(region, rows)
+        return sparse
 
     def to_rgb(self, pixels: np.ndarray) -> np.ndarray:
         """Convert pixels taken from `region`, best after they have been shrunk."""
@@ -52,6 +56,20 @@ class Frame:
     def rgb(self) -> np.ndarray:
         """The whole frame as uint8 RGB. It may share the caller's memory."""
         return self.to_rgb(self.region(0, 0, *self.size))
+
+
+def _packed(pixels: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """Those rows as uint8, laid out as OpenCV needs them."""
+    if pixels.strides[2] > pixels.strides[1] > 0 and pixels.shape[2] > 1:  # OpenCV interleaves far faster than numpy
+        return cv2.merge([_packed(pixels[..., index : index + 1], rows) for index in range(pixels.shape[2])])
+    if pixels.dtype == np.uint8:
+        return pixels[rows]
+    pixels = pixels[rows].astype(np.float32, copy=False)
+    if not (pixels.min() >= 0 and pixels.max() <= 1):
+        raise ValueError(
+            f"The frame holds floats from {pixels.min():.3g} to {pixels.max():.3g}: pass uint8, or floats from 0 to 1."
+        )
+    return np.atleast_3d(cv2.convertScaleAbs(pixels, alpha=255))
 
 
 def mask_frame(mask: np.ndarray) -> Frame:

@@ -35,6 +35,16 @@ def test_the_device_crop_equals_the_host_crop(seed, shots):
     assert np.abs(on_device[0].numpy().astype(int) - on_host).max() <= 3
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_converting_only_the_sampled_rows_changes_no_crop(seed, shots):
+    window, pixels = random_window(np.random.default_rng(seed)), shots[0].pixels
+    planar = np.moveaxis(np.moveaxis(pixels, 2, 0).copy(), 0, 2)
+    forms = pixels / 255, (pixels / 255).astype(np.float16), planar, planar / 255, pixels[:, ::-1].copy()[:, ::-1]
+    for size, samples in ((16, 1), (16, 3), (64, 1)):
+        wanted = crop(as_frame(pixels), window, size, samples)
+        assert all(np.array_equal(crop(as_frame(form), window, size, samples), wanted) for form in forms)
+
+
 def test_the_mappings_are_inverses_and_the_overlaps_agree():
     rng = np.random.default_rng(0)
     for _ in range(200):

@@ -114,6 +114,9 @@ class Bench:
         resize = timed(lambda: cv2.resize(zoomed[0][:, :3000], (128, 128), interpolation=cv2.INTER_AREA))
         work = self.refining(frames=zoomed + zoomed[::-1], boxes=huge + huge[::-1])
         yield self.compare("4K, huge box", work, "refine at 480p + one area resize", lambda: small() + resize())
+        tensors = [torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255 for pixels in zoomed[:3]]
+        floats = self.refining(frames=tensors + tensors[::-1], boxes=huge[:3] + huge[2::-1])
+        yield self.compare("4K float tensor, huge box", floats, "the same in uint8", work)
 
     def adapters(self) -> Iterator[Timing]:
         small, image = ResNet("resnet18").eval().requires_grad_(False), self.shots[0].pixels
