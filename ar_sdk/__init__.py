@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ar_sdk.trackers.follower import Follower
     from ar_sdk.trackers.rtmdnet import RTMDNet
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "Box",
     "Detection",
