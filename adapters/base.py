@@ -7,9 +7,9 @@ from typing import Any, Literal
 import cv2
 import numpy as np
 
-from ar_sdk.boxes import Box, as_box
-from ar_sdk.frames import ColorOrder, as_frame
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box, as_box
+from ar_sdk.core.frames import ColorOrder, as_frame
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
 
 Feedback = bool | Literal["force"]

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from ar_sdk.adapters.base import Adapter, Feedback
-from ar_sdk.boxes import Box
-from ar_sdk.frames import as_frame
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.frames import as_frame
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 
 from ar_sdk.adapters.base import Adapter, three_channels
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
 from ar_sdk.trackers.base import Tracked
 
 CLASSES = {"csrt": "TrackerCSRT", "kcf": "TrackerKCF", "mil": "TrackerMIL", "nano": "TrackerNano", "vit": "TrackerVit"}

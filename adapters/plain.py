@@ -3,8 +3,8 @@
 from typing import Any
 
 from ar_sdk.adapters.base import Adapter, Feedback
-from ar_sdk.boxes import Box
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked
 
 PROTOCOL = """\

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from ar_sdk.adapters.base import Adapter, Feedback, three_channels
-from ar_sdk.boxes import Box
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked
 
 

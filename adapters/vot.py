@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
 from ar_sdk.io.images import read_image
 from ar_sdk.trackers.base import Tracking
 

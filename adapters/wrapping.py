@@ -13,7 +13,7 @@ from ar_sdk.adapters.got10k import Got10kAdapter
 from ar_sdk.adapters.plain import PROTOCOL, PlainAdapter
 from ar_sdk.adapters.pysot import PysotAdapter
 from ar_sdk.adapters.pytracking.adapter import PytrackingAdapter
-from ar_sdk.refiner import Refiner
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracking
 from ar_sdk.trackers.follower import Follower
 

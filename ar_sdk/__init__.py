@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ar_sdk.adapters.got10k import Got10kTracker
     from ar_sdk.adapters.wrapping import wrap
-    from ar_sdk.boxes import Box
-    from ar_sdk.drawing import draw
+    from ar_sdk.core.boxes import Box
+    from ar_sdk.core.results import Result, Segmentation
+    from ar_sdk.io.drawing import draw
     from ar_sdk.networks.detector import Detection
-    from ar_sdk.refiner import MultiRefiner, Refiner
-    from ar_sdk.results import Result, Segmentation
+    from ar_sdk.refinement.refiner import MultiRefiner, Refiner
     from ar_sdk.segmentation.segmenter import Segmenter
     from ar_sdk.trackers.follower import Follower
     from ar_sdk.trackers.rtmdnet import RTMDNet
@@ -32,17 +32,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Box": "boxes",
+    "Box": "core.boxes",
     "Detection": "networks.detector",
     "Follower": "trackers.follower",
     "Got10kTracker": "adapters.got10k",
-    "MultiRefiner": "refiner",
+    "MultiRefiner": "refinement.refiner",
     "RTMDNet": "trackers.rtmdnet",
-    "Refiner": "refiner",
-    "Result": "results",
-    "Segmentation": "results",
+    "Refiner": "refinement.refiner",
+    "Result": "core.results",
+    "Segmentation": "core.results",
     "Segmenter": "segmentation.segmenter",
-    "draw": "drawing",
+    "draw": "io.drawing",
     "wrap": "adapters.wrapping",
 }
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ar_sdk.adapters.base import Adapter, three_channels
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
 from ar_sdk.trackers.base import Tracked
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ar_sdk.adapters.pytracking.adapter import PytrackingAdapter
 from ar_sdk.adapters.pytracking.fixes import check_root, patch
-from ar_sdk.refiner import Refiner
+from ar_sdk.refinement.refiner import Refiner
 
 TRACKERS = ("dimp", "atom", "eco")
 PREFIX = "ar_"

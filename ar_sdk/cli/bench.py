@@ -24,8 +24,8 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ar_sdk.evaluation import speed_sam
-    from ar_sdk.evaluation.speed import Bench
+    from ar_sdk.bench import speed_sam
+    from ar_sdk.bench.speed import Bench
 
     bench, rows = Bench(options.model_settings(arguments), arguments.seconds), []
     print(

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ar_sdk import drawing, synthetic
 from ar_sdk.cli.options import Commands, add_model, model_settings
+from ar_sdk.datasets import synthetic
+from ar_sdk.io import drawing
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.video import DEFAULT_RATE, VideoWriter
-from ar_sdk.refiner import Refiner
+from ar_sdk.refinement.refiner import Refiner
 
 FRAMES = 90
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from ar_sdk.adapters.wrapping import create
 from ar_sdk.cli import options
+from ar_sdk.datasets.sequences import find_sequences
 from ar_sdk.evaluation import report, runs, summary
 from ar_sdk.io.atomic import replacing
-from ar_sdk.io.sequences import find_sequences
-from ar_sdk.refiner import Refiner
+from ar_sdk.refinement.refiner import Refiner
 
 
 def register(commands: options.Commands) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ar_sdk.cli.options import Commands
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.outputs import refuse_overlap
-from ar_sdk.weight_files import find_weights
+from ar_sdk.models.weight_files import find_weights
 
 
 def register(commands: Commands) -> None:
@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ar_sdk.networks.export import export_whole
+    from ar_sdk.export.graphs import export_whole
     from ar_sdk.networks.storage import load_network
 
     if arguments.model == "precise":

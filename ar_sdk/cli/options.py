@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ar_sdk.adapters.wrapping import TRACKERS, create
-from ar_sdk.boxes import Box
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracking
 
 if TYPE_CHECKING:

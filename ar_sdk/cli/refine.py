@@ -10,15 +10,15 @@ from typing import get_args
 
 import numpy as np
 
-from ar_sdk import drawing
 from ar_sdk.cli import options
 from ar_sdk.cli.streaming import leave_a_core, progress
-from ar_sdk.io.box_files import NUMBER, BoxFile, Layout, read_box_file
+from ar_sdk.formats.box_files import NUMBER, BoxFile, Layout, read_box_file
+from ar_sdk.io import drawing
 from ar_sdk.io.masks import MAX_LABEL
 from ar_sdk.io.outputs import Outputs
 from ar_sdk.io.video import Source
-from ar_sdk.refiner import MultiRefiner
-from ar_sdk.stored import Refined, refine_stored
+from ar_sdk.refinement.refiner import MultiRefiner
+from ar_sdk.refinement.replay import Refined, refine_stored
 
 
 def register(commands: options.Commands) -> None:

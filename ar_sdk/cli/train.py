@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ar_sdk.cli.options import Commands, add_device, positive
-from ar_sdk.config import CONFIGS, Backbone, Config, Correlation
+from ar_sdk.models.config import CONFIGS, Backbone, Config, Correlation
 
 CALIBRATION_BATCHES = 8
 

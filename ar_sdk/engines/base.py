@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ar_sdk.boxes import Box
-from ar_sdk.frames import Frame
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.frames import Frame
 
 
 @dataclass(frozen=True)

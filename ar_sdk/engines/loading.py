@@ -9,10 +9,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from ar_sdk.config import Config
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.network import PAPER_TUNING, NetworkEngine, OfficialEngine, Steps
-from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, read_weights
+from ar_sdk.models.config import Config
+from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, read_weights
 
 if TYPE_CHECKING:
     import torch

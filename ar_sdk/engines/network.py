@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
-from ar_sdk.boxes import Box
-from ar_sdk.config import BRANCHES, GRID, WINDOW
-from ar_sdk.crops import crop, to_frame, to_window
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import crop, to_frame, to_window
+from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Look, Query, Tuning
-from ar_sdk.frames import Frame
+from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 
 
 class Steps(Protocol):

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
-from ar_sdk.config import Config
 from ar_sdk.engines.runtime import onnxruntime
-from ar_sdk.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
+from ar_sdk.models.config import Config
+from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
 
 Opener = Callable[[int], onnxruntime.InferenceSession]
 """Opens a graph with that many threads."""
@@ -46,7 +46,7 @@ def float_graph(weights: Path, step: str) -> Opener:
         use_winograd(network)
     if opener := _packaged(network.config, {name: t.numpy() for name, t in network.state_dict().items()}, step):
         return opener
-    from ar_sdk.networks.export import export_step
+    from ar_sdk.export.graphs import export_step
 
     return partial(open_session, export_step(network, step).SerializeToString())
 

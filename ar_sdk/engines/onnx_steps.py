@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.frames import Frame
 from ar_sdk.engines.network import host_crops
 from ar_sdk.engines.onnx_graphs import float_graph, quickest_locate
 from ar_sdk.engines.runtime import onnxruntime
-from ar_sdk.frames import Frame
 
 
 class OnnxSteps:

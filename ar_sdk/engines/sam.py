@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ar_sdk.boxes import Box
-from ar_sdk.crops import crop, to_frame, to_window
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import crop, to_frame, to_window
+from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Look, Query, Tuning
-from ar_sdk.frames import Frame
 from ar_sdk.networks.sam import Features, Memory, Sam
 
 SIZE = 448

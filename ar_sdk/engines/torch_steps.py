@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.boxes import Box
-from ar_sdk.config import WINDOW
-from ar_sdk.crops import samples_per_pixel
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import samples_per_pixel
+from ar_sdk.core.device_crops import crop_windows
+from ar_sdk.core.frames import Frame, is_tensor
 from ar_sdk.engines.network import host_crops
-from ar_sdk.frames import Frame, is_tensor
+from ar_sdk.models.config import WINDOW
 from ar_sdk.networks.alpha_refine import Network
-from ar_sdk.networks.device_crops import crop_windows
 from ar_sdk.networks.layers import fold_norms
 
 

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from ar_sdk.datasets.sequences import mask_videos
 from ar_sdk.evaluation.runs import run_key
 from ar_sdk.io.images import list_images
 from ar_sdk.io.masks import read_labels, write_mask
-from ar_sdk.io.sequences import mask_videos
 from ar_sdk.io.video import Source
 
 FORMAT = "ar-sdk-segmentation/1"

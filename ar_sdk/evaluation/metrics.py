@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ar_sdk.boxes import overlaps
+from ar_sdk.core.boxes import overlaps
 
 OVERLAPS = np.linspace(0, 1, 21)
 PIXELS = 20

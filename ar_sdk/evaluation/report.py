@@ -9,13 +9,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ar_sdk import drawing
-from ar_sdk.boxes import Box, overlaps
-from ar_sdk.crops import crop, to_window
+from ar_sdk.core.boxes import Box, overlaps
+from ar_sdk.core.crops import crop, to_window
+from ar_sdk.core.frames import as_frame
 from ar_sdk.evaluation.metrics import OVERLAPS
 from ar_sdk.evaluation.runs import Outcome
 from ar_sdk.evaluation.summary import HARM, table
-from ar_sdk.frames import as_frame
+from ar_sdk.io import drawing
 from ar_sdk.io.images import read_image
 
 FRAMES_SHOWN = 4

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ar_sdk.adapters.wrapping import create
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
+from ar_sdk.datasets.sequences import Sequence
+from ar_sdk.formats.box_files import read_box_file, read_boxes
 from ar_sdk.io.atomic import replacing
-from ar_sdk.io.box_files import read_box_file, read_boxes
-from ar_sdk.io.sequences import Sequence
 from ar_sdk.io.video import Source
-from ar_sdk.refiner import MultiRefiner, Refiner
-from ar_sdk.stored import refine_stored
-from ar_sdk.weight_files import packaged
+from ar_sdk.models.weight_files import packaged
+from ar_sdk.refinement.refiner import MultiRefiner, Refiner
+from ar_sdk.refinement.replay import refine_stored
 
 Item = TypeVar("Item")
 

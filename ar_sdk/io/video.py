@@ -12,7 +12,7 @@ import av
 import cv2
 import numpy as np
 
-from ar_sdk.frames import MAX_SIDE
+from ar_sdk.core.frames import MAX_SIDE
 from ar_sdk.io.images import list_images, read_image
 
 DEFAULT_RATE = Fraction(30)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import BRANCHES, GRID, Config
+from ar_sdk.models.config import BRANCHES, GRID, Config
 from ar_sdk.networks import heads
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.correlation import Correlate

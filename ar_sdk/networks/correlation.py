@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from ar_sdk.config import GRID, Correlation
+from ar_sdk.models.config import GRID, Correlation
 from ar_sdk.networks.layers import to_tokens
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
 from ar_sdk.networks import hub
 
 NAME = "facebook/detr-resnet-50"

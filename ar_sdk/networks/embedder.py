@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ar_sdk.boxes import Box
-from ar_sdk.crops import crop
-from ar_sdk.frames import Frame
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import crop
+from ar_sdk.core.frames import Frame
 from ar_sdk.networks import hub
 
 NAME = "facebook/dinov2-small"

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import BRANCHES, WINDOW
+from ar_sdk.models.config import BRANCHES, WINDOW
 from ar_sdk.networks.layers import conv_block, double
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.hub import has_fast_bfloat16
 from ar_sdk.networks.layers import fold_norms, to_tokens
 from ar_sdk.networks.official import read_torch_file
 from ar_sdk.networks.storage import load_network
-from ar_sdk.weight_files import find_weights
 
 
 class Features(nn.Module):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.config import GRID, Backbone, Config
+from ar_sdk.models.config import GRID, Backbone, Config
 from ar_sdk.networks import heads
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.correlation import pixel_wise

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
+from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, read_weights, write_weights
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.official import load_official
-from ar_sdk.weight_files import OFFICIAL_SUFFIXES, read_weights, write_weights
 
 
 def save_network(network: Network, path: Path) -> None:

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from ar_sdk.boxes import Box
-from ar_sdk.crops import resample, to_frame, to_window
-from ar_sdk.frames import Frame
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import resample, to_frame, to_window
+from ar_sdk.core.frames import Frame
 
 AREA = 240 * 427
 NOISE = 0.6

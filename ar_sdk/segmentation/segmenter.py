@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ar_sdk.boxes import as_box
-from ar_sdk.crops import paste_mask
+from ar_sdk.core.boxes import as_box
+from ar_sdk.core.crops import paste_mask
+from ar_sdk.core.frames import ColorOrder, Frame, as_frame
+from ar_sdk.core.results import Reason, Segment, Segmentation
 from ar_sdk.engines.sam import SamEngine
-from ar_sdk.frames import ColorOrder, Frame, as_frame
 from ar_sdk.io.masks import MAX_LABEL
 from ar_sdk.networks.detector import Detection, Detr
 from ar_sdk.networks.embedder import Embedder
-from ar_sdk.refiner import Refiner
-from ar_sdk.results import Reason, Segment, Segmentation
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.segmentation.motion import Motion, thumbnail
 from ar_sdk.segmentation.proposals import Detector, Proposal, covered, propose
 from ar_sdk.segmentation.tracks import Cut, Models, Track, mask_bounds

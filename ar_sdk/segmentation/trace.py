@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from ar_sdk.boxes import Box
-from ar_sdk.crops import crop
-from ar_sdk.frames import Frame, mask_frame
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import crop
+from ar_sdk.core.frames import Frame, mask_frame
 from ar_sdk.segmentation.motion import flow, places, warp
 
 SIZE = 224

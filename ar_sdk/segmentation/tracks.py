@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ar_sdk.boxes import Box
-from ar_sdk.crops import paste_logits, reframe, resample
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.crops import paste_logits, reframe, resample
+from ar_sdk.core.frames import Frame, as_frame, mask_frame
 from ar_sdk.engines.base import Look, Query
 from ar_sdk.engines.network import NetworkEngine
-from ar_sdk.frames import Frame, as_frame, mask_frame
+from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.storage import load_network
-from ar_sdk.refiner import Refiner
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.segmentation.memory import Memory
 from ar_sdk.segmentation.trace import Trace
 from ar_sdk.trackers.follower import Follower
-from ar_sdk.weight_files import find_weights
 
 AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85))
 """Shifts and a scale of the window round the first mask. Each is also taken from the mirrored frame."""

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from ar_sdk.boxes import Box
-from ar_sdk.guard import Verdict
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box
+from ar_sdk.refinement.guard import Verdict
+from ar_sdk.refinement.refiner import Refiner
 
 
 class Tracked(NamedTuple):

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ar_sdk.boxes import Box, as_box
-from ar_sdk.frames import Frame, as_frame
-from ar_sdk.refiner import Refiner
+from ar_sdk.core.boxes import Box, as_box
+from ar_sdk.core.frames import Frame, as_frame
+from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
 
 SURE = 0.55

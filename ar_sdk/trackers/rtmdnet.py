@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.boxes import Box, as_box, overlaps
-from ar_sdk.crops import resample, samples_per_pixel
+from ar_sdk.core.boxes import Box, as_box, overlaps
+from ar_sdk.core.crops import resample, samples_per_pixel
+from ar_sdk.core.frames import ColorOrder, Frame, as_frame
 from ar_sdk.engines.loading import resolve_device
-from ar_sdk.frames import ColorOrder, Frame, as_frame
 from ar_sdk.networks.mdnet import Classifier, FastFeatures, VggFeatures
 
 PADDING = 1.2

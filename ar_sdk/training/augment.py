@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from ar_sdk.config import WINDOW
 from ar_sdk.io.images import read_image
+from ar_sdk.models.config import WINDOW
 from ar_sdk.training.datasets import Sighting
 
 Rng = np.random.Generator

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ar_sdk.config import GRID, Config
+from ar_sdk.models.config import GRID, Config
 from ar_sdk.training import augment
 from ar_sdk.training.augment import Cutout, Pose, Rng
 from ar_sdk.training.datasets import Track

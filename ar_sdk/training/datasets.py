@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
+from ar_sdk.datasets.sequences import find_sequences, mask_videos
 from ar_sdk.io.images import list_images
 from ar_sdk.io.masks import read_labels
-from ar_sdk.io.sequences import find_sequences, mask_videos
 
 LAYOUTS = """\
   saliency            an image folder beside a mask folder, such as DUTS-TR-Image/ and DUTS-TR-Mask/

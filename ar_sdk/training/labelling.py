@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ar_sdk.boxes import Box
+from ar_sdk.core.boxes import Box
 from ar_sdk.io.masks import write_mask
 from ar_sdk.io.video import Picture, Source
 from ar_sdk.networks.detector import Detr
-from ar_sdk.refiner import MultiRefiner
+from ar_sdk.refinement.refiner import MultiRefiner
 
 MIN_CONFIDENCE = 0.7
 MIN_SIDE = 24

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from ar_sdk.engines.runtime import onnxruntime
+from ar_sdk.export.graphs import export_step
 from ar_sdk.io.atomic import replacing
+from ar_sdk.models.weight_files import digest, int8_path
 from ar_sdk.networks.alpha_refine import Network
-from ar_sdk.networks.export import export_step
 from ar_sdk.networks.layers import fold_norms, recording
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batch
 from ar_sdk.training.compression import round_kernels
-from ar_sdk.weight_files import digest, int8_path
 
 assert onnxruntime  # loaded first, with its telemetry off
 from onnxruntime import quantization  # noqa: E402

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from safetensors.torch import load_file
 
-from ar_sdk.config import Config
+from ar_sdk.models.config import Config
+from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.compression import prune
-from ar_sdk.weight_files import find_weights
 
 IMAGENET = {
     "resnet16": "timm/resnet18.tv_in1k",

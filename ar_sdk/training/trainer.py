@@ -15,15 +15,15 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ar_sdk.config import BRANCHES, WINDOW, Backbone, Config
 from ar_sdk.io.atomic import replacing
+from ar_sdk.models.config import BRANCHES, WINDOW, Backbone, Config
+from ar_sdk.models.weight_files import find_weights, read_weights
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.training import optimiser, starts
 from ar_sdk.training.batches import Batch, Batches
 from ar_sdk.training.datasets import hold_out, read_tracks
 from ar_sdk.training.losses import Objective, guided_masks, mask_overlap, overlaps, run_heads
-from ar_sdk.weight_files import find_weights, read_weights
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = "ar-sdk-checkpoint/1"

@@ -1,0 +1,1 @@
+"""Boxes, frames, crops and results: the types that every other package speaks."""

@@ -1,0 +1,77 @@
+"""Our weight format: a safetensors file whose metadata gives the format version and the network's Config."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ar_sdk.io.atomic import replacing
+from ar_sdk.models.config import Config
+
+FORMAT = "ar-sdk-weights/1"
+OFFICIAL_SUFFIXES = (".tar", ".pth", ".pt")
+
+
+def packaged(name: str) -> Path:
+    return Path(str(resources.files("ar_sdk.weights") / name))
+
+
+def find_weights(model: str | os.PathLike[str]) -> Path:
+    path = packaged("fast.safetensors") if model == "fast" else Path(model).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(
+            f"There is no model {str(model)!r}: pass 'fast', 'precise' or the path of a weight file."
+        )
+    return path
+
+
+def int8_path(weights: Path) -> Path:
+    """Where the quantised graph made from these weights is kept."""
+    return weights.with_suffix(".int8.onnx")
+
+
+def digest(weights: Path) -> str:
+    return hashlib.sha256(weights.read_bytes()).hexdigest()
+
+
+def write_weights(path: Path, config: Config, tensors: dict[str, np.ndarray]) -> None:
+    """Kernels are stored in half precision. Normalisation statistics, which can be too small for it, are not."""
+    stored = {name: np.array(t, np.float16 if t.ndim > 1 else t.dtype, order="C") for name, t in tensors.items()}
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(stored, {"format": FORMAT, "config": json.dumps(asdict(config))}))
+
+
+def graph_path(config: Config, tensors: Mapping[str, Any], step: str) -> Path:
+    """Where the package keeps a step's graph for every network with just this Config and shapes, if it has one.
+
+    No step runs the segmenter, so a network has the same graphs with one or without.
+    """
+    shapes = [(name, tensors[name].shape) for name in sorted(tensors) if not name.startswith("segmenter.")]
+    mark = hashlib.sha256(json.dumps([asdict(replace(config, segmenter=False)), shapes]).encode()).hexdigest()[:8]
+    return packaged(f"{config.backbone}-{mark}.{step}.onnx")
+
+
+def read_weights(path: Path) -> tuple[Config, dict[str, np.ndarray]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError(f"its format is {metadata.get('format')!r}, and this release reads {FORMAT!r}")
+            config = Config(**json.loads(metadata["config"]))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        tensors = {name: t.astype(np.float32) if t.dtype == np.float16 else t for name, t in tensors.items()}
+        if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+            raise ValueError("some of its weights are not finite")
+    except (SafetensorError, ValueError, TypeError, KeyError) as error:
+        raise ValueError(
+            f"{path} is not a usable weight file ({error}). Pass one that `ar-sdk train` wrote."
+        ) from error
+    return config, tensors

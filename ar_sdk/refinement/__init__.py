@@ -1,0 +1,1 @@
+"""The refiners, and the guard that decides which box they return."""

@@ -1,0 +1,45 @@
+import pickle
+
+import huggingface_hub
+import numpy as np
+import pytest
+
+from ar_sdk import Box, Refiner
+from ar_sdk.io.images import read_image
+from ar_sdk.networks import hub, sam
+from tests.conftest import loose
+
+
+def test_it_segments_notices_absence_and_keeps_a_bounded_memory(shots):
+    refiner, sizes = Refiner("precise"), []
+    refiner.initialize(shots[0].pixels, shots[0].box)
+    for shot in shots[2:8:2]:
+        result = refiner.predict(shot.pixels, loose(shot.box))
+        assert result.box.iou(shot.box) > 0.9 and result.branch == "mask"
+        assert (result.mask & shot.mask).sum() / (result.mask | shot.mask).sum() > 0.9
+        sizes.append(len(pickle.dumps(refiner)))
+    assert sizes[2] < 1.05 * sizes[1]
+    assert not refiner.predict(shots[8].pixels, Box(650, 380, 110, 60)).present
+
+
+def test_the_window_grows_to_hold_the_object(shots):
+    refiner = Refiner("precise")
+    refiner.initialize(shots[0].pixels, shots[0].box)
+    assert refiner.refine(shots[1].pixels, shots[1].box.scaled(0.35)).iou(shots[1].box) > 0.85
+
+
+def test_a_box_round_a_face_stays_round_the_face(shared):
+    clip = shared / "clips/otb/DragonBaby"
+    files, truth = sorted((clip / "img").iterdir()), np.loadtxt(clip / "groundtruth_rect.txt", delimiter=",")
+    refiner = Refiner(hub.download(sam.NAME))  # a local folder
+    refiner.initialize(read_image(files[0]), truth[0])
+    assert all(refiner.refine(read_image(files[i]), loose(Box(*truth[i]))).iou(Box(*truth[i])) > 0.65 for i in (3, 6))
+
+
+def test_offline_and_a_wrong_folder_get_clear_errors(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(OSError, match="could not be downloaded"):
+        hub.download(sam.NAME)
+    with pytest.raises(FileNotFoundError, match=r"config\.json"):
+        Refiner(tmp_path)
