@@ -1,6 +1,6 @@
 """Large pretrained models from the Hugging Face Hub, each at a pinned revision, or from a local folder."""
 
-import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +21,7 @@ REVISIONS = {
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 FILES = ["config.json", "model.safetensors"]
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read once, as huggingface_hub loads
+_settings_lock = threading.Lock()
 
 
 def _missing(error: ImportError, extra: str) -> ImportError:
@@ -37,6 +36,18 @@ def import_transformers() -> ModuleType:
     return transformers
 
 
+@contextmanager
+def _without_telemetry(settings: Any) -> Iterator[None]:
+    """The Hub's client has no switch for one call. Xet goes too, since its session outlives the call that made it."""
+    with _settings_lock:
+        before = settings.HF_HUB_DISABLE_TELEMETRY, settings.HF_HUB_DISABLE_XET
+        settings.HF_HUB_DISABLE_TELEMETRY = settings.HF_HUB_DISABLE_XET = True
+        try:
+            yield
+        finally:
+            settings.HF_HUB_DISABLE_TELEMETRY, settings.HF_HUB_DISABLE_XET = before
+
+
 def download(name: str) -> Path:
     """The folder that holds the model. The Hub is asked only if the model is not yet in its cache."""
     try:
@@ -45,10 +56,11 @@ def download(name: str) -> Path:
         raise _missing(error, "train") from error
     cached = [huggingface_hub.try_to_load_from_cache(name, file, revision=REVISIONS[name]) for file in FILES]
     try:
-        paths = [
-            path if isinstance(path, str) else huggingface_hub.hf_hub_download(name, file, revision=REVISIONS[name])
-            for file, path in zip(FILES, cached, strict=True)
-        ]
+        with _without_telemetry(huggingface_hub.constants):
+            paths = [
+                path if isinstance(path, str) else huggingface_hub.hf_hub_download(name, file, revision=REVISIONS[name])
+                for file, path in zip(FILES, cached, strict=True)
+            ]
     except Exception as error:  # the Hub's client raises its HTTP library's errors as well as its own
         raise OSError(
             f"{name} could not be downloaded from huggingface.co ({type(error).__name__}). Connect once, or "
