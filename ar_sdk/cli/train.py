@@ -3,6 +3,7 @@
 import argparse
 import json
 from dataclasses import fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -10,6 +11,7 @@ from ar_sdk.cli.options import Commands, add_device, positive
 from ar_sdk.models.config import CONFIGS, Backbone, Config, Correlation
 
 CALIBRATION_BATCHES = 8
+SHOTS_ON_A_GPU = 16
 
 
 def data_set(text: str) -> tuple[Path, float]:
@@ -20,7 +22,7 @@ def data_set(text: str) -> tuple[Path, float]:
 
 
 def register(commands: Commands) -> None:
-    # An option that is left out takes its default from Config, Recipe or Labeller.
+    # An option that is left out takes its default from Config or Recipe.
     parser = commands.add_parser("train", help="train a network", argument_default=argparse.SUPPRESS)
     parser.add_argument(
         "data", nargs="+", type=data_set, metavar="DATA[=SHARE]", help="a data set, and how often to draw from it"
@@ -55,15 +57,20 @@ def register(commands: Commands) -> None:
     network.add_argument("--segmenter", action=argparse.BooleanOptionalAction)
     parser.set_defaults(run=train)
 
-    parser = commands.add_parser(
-        "label", help="label video for training, with SAM 2.1", argument_default=argparse.SUPPRESS
-    )
+    parser = commands.add_parser("label", help="label video for training, with SAM 2.1")
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="videos, or folders of frames")
     parser.add_argument("--out", type=Path, required=True, help="the data set's folder; shots found there are skipped")
-    parser.add_argument("--stride", type=positive, help="label every Nth frame")
-    parser.add_argument("--frames", type=positive, help="labelled frames in each shot")
-    parser.add_argument("--objects", type=positive, help="the most objects in each shot")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--pairs", action="store_true", help="each INPUT is a folder of images of two frames side by side")
+    kind.add_argument("--boxes", action="store_true", help="each INPUT is a data set whose boxes are the prompts")
+    parser.add_argument("--stride", type=positive, default=6, help="label every Nth frame (default: 6)")
+    parser.add_argument("--frames", type=positive, default=12, help="labelled frames in each shot (default: 12)")
+    parser.add_argument("--objects", type=positive, default=3, help="the most detections in each shot (default: 3)")
     parser.add_argument("--shots", type=positive, help="the most shots from each video (default: all)")
+    parser.add_argument("--teacher", choices=("tiny", "base-plus"), default="tiny", help="SAM 2.1's size")
+    parser.add_argument(
+        "--size", type=int, choices=(448, 672, 896), default=672, help="the side that SAM sees frames at (default: 672)"
+    )
     add_device(parser)
     parser.set_defaults(run=label)
 
@@ -96,15 +103,30 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def label(arguments: argparse.Namespace) -> None:
-    from ar_sdk.io.video import Source
+    from tqdm import tqdm
+
+    from ar_sdk.engines.loading import resolve_device
+    from ar_sdk.networks import hub
+    from ar_sdk.networks.sam import Sam
+    from ar_sdk.training import shots
     from ar_sdk.training.labelling import Labeller
 
     # Data sets keep each video's frames in a folder of one name, such as img.
     names = [path.stem if path.is_file() else "-".join(path.resolve().parts[-2:]) for path in arguments.inputs]
     if len(set(names)) < len(names):
         raise ValueError(f"Two inputs are both named {max(names, key=names.count)}: rename one of them.")
-    sources = [Source(path) for path in arguments.inputs]
-    labeller = Labeller(arguments.out, **_given(arguments, Labeller))
-    for name, source in zip(names, sources, strict=True):
-        labeller.label(source, name)
+    if missing := [path for path in arguments.inputs if not path.exists()]:
+        raise FileNotFoundError(f"{missing[0]} does not exist.")
+
+    def cut(path: Path, name: str) -> shots.Shots:
+        if arguments.pairs:
+            return shots.from_pairs(path)
+        if arguments.boxes:
+            return shots.from_boxes(path, arguments.stride, arguments.frames)
+        return shots.from_video(path, name, arguments.stride, arguments.frames, arguments.shots)
+
+    device = resolve_device(arguments.device)
+    sam = Sam(hub.download(f"facebook/sam2.1-hiera-{arguments.teacher}"), device, arguments.size)
+    labeller = Labeller(arguments.out, sam, arguments.objects, batch=1 if device == "cpu" else SHOTS_ON_A_GPU)
+    labeller.label(iter(tqdm(chain.from_iterable(map(cut, arguments.inputs, names)), unit=" shots")))
     print(f"Wrote {arguments.out}")

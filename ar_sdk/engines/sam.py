@@ -68,7 +68,7 @@ class SamEngine(Engine):
         window = window_round(box, frame)
         features, corners = self.sam.encode(crop(frame, window, SIZE)), to_window(box, window)
         readings = [self.sam.prompt(features, corners, several) for several in (False, True)]
-        candidates = [each for reading in readings for each in zip(*reading[:3], strict=True)]
+        candidates = [each for reading in readings for each in zip(*(part[0] for part in reading[:3]), strict=True)]
 
         def merit(candidate: tuple[Tensor, ...]) -> float:
             found = mask_box(candidate[0], window)
@@ -101,13 +101,13 @@ class SamEngine(Engine):
         features = self.sam.encode(crop(frame, window, SIZE))
         masks = self.sam.recall(features, reference.first, reference.recent)
         best = int(masks.quality.argmax())
-        evidence = Evidence(features, masks.logits[best], masks.tokens[best])
+        evidence = Evidence(features, masks.logits[0, best], masks.tokens[0, best])
         if (found := mask_box(evidence.logits, window)) is None:
             return Look(box, 0.0, 0.0, "mask", window, evidence)
         return Look(
             to_frame(reference.drawn, found),
-            float(masks.quality[best]) * masks.presence,
-            masks.presence,
+            float(masks.quality[0, best] * masks.presence),
+            float(masks.presence),
             "mask",
             window,
             evidence,

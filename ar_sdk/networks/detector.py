@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -58,9 +59,21 @@ class Detr:
         height, width = frame.shape[:2]
         scale = (AREA / (height * width)) ** 0.5
         size = max(round(width * scale), 32), max(round(height * scale), 32)
-        pixels = cv2.resize(frame, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-        out = self.model(hub.normalise(pixels, self.model))
-        confidences, labels = out.logits[0].float().softmax(1)[:, :-1].max(1)
-        boxes = out.pred_boxes[0].cpu().numpy() * [width, height, width, height]
-        rows = zip(boxes.tolist(), confidences.tolist(), labels.tolist(), strict=True)
-        return [Detection(Box.from_centre(*box), confidence, self.labels[label]) for box, confidence, label in rows]
+        return self.detect([frame], size)[0]
+
+    def detect(self, frames: Sequence[np.ndarray], size: tuple[int, int]) -> list[list[Detection]]:
+        """The same for a batch of frames, each of which is resized to (width, height)."""
+        pixels = [
+            cv2.resize(frame, size, interpolation=cv2.INTER_AREA if frame.shape[1] > size[0] else cv2.INTER_LINEAR)
+            for frame in frames
+        ]
+        out = self.model(hub.normalise(np.stack(pixels), self.model))
+        confidences, labels = out.logits.float().softmax(2)[..., :-1].max(2)
+        boxes = out.pred_boxes.cpu().numpy() * np.array([frame.shape[1::-1] * 2 for frame in frames])[:, None]
+        return [
+            [
+                Detection(Box.from_centre(*box), sure, self.labels[label])
+                for box, sure, label in zip(*rows, strict=True)
+            ]
+            for rows in zip(boxes.tolist(), confidences.tolist(), labels.tolist(), strict=True)
+        ]

@@ -14,6 +14,7 @@ from ar_sdk.networks.backbone import DEVIATION, MEAN
 
 REVISIONS = {
     "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
+    "facebook/sam2.1-hiera-base-plus": "b7320756a13354e7530a63935656d35b2f91a290",
     "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",

@@ -17,23 +17,26 @@ FIRST_AGE = 8
 
 
 class Features(NamedTuple):
-    maps: list[Tensor]  # (1, C, H, W) at strides 4, 8 and 16
+    maps: list[Tensor]  # (B, C, H, W) at strides 4, 8 and 16
     position: Tensor  # (H * W, 1, C) for the last of them
+
+    def select(self, rows: Tensor) -> "Features":
+        return Features([each[rows] for each in self.maps], self.position)
 
 
 class Masks(NamedTuple):
-    """Candidate masks of one object."""
+    """N candidate masks of each of B objects."""
 
-    logits: Tensor  # (N, size / 4, size / 4)
-    quality: Tensor  # (N,): the IoU that SAM expects of each
-    tokens: Tensor  # (N, C)
-    presence: float
+    logits: Tensor  # (B, N, size / 4, size / 4)
+    quality: Tensor  # (B, N): the IoU that SAM expects of each
+    tokens: Tensor  # (B, N, C)
+    presence: Tensor  # (B,)
 
 
 class Memory(NamedTuple):
-    tokens: Tensor  # (H * W, 1, 64)
-    position: Tensor
-    pointer: Tensor  # (4, 1, 64)
+    tokens: Tensor  # (H * W, B, 64)
+    position: Tensor  # (H * W, 1, 64)
+    pointer: Tensor  # (4, B, 64)
 
 
 class Sam:
@@ -62,35 +65,36 @@ class Sam:
         sines = torch.cat([angles.sin(), angles.cos()]).to(self._position)
         return self.model.temporal_positional_encoding_projection_layer(sines).expand(4, 1, -1)
 
-    def encode(self, crop: np.ndarray) -> Features:
-        out = self.model.get_image_features(hub.normalise(crop, self.model), return_dict=True)
+    def encode(self, crops: np.ndarray) -> Features:
+        """`crops` is uint8 RGB: (size, size, 3), or a batch of them."""
+        out = self.model.get_image_features(hub.normalise(crops, self.model), return_dict=True)
         sizes = self.model.backbone_feature_sizes
         maps = [
             flat.permute(1, 2, 0).unflatten(2, size) for flat, size in zip(out.fpn_hidden_states, sizes, strict=True)
         ]
-        return Features(maps, out.fpn_position_encoding[-1])
+        return Features(maps, out.fpn_position_encoding[-1][:, :1])
 
     def _decode(self, features: Features, top: Tensor, points: Tensor, labels: list[int], several: bool) -> Masks:
-        sparse, dense = self.model.prompt_encoder(
-            points.to(top.device)[None, None], torch.tensor([[labels]], device=top.device), None, None
-        )
+        kinds = torch.tensor(labels, device=top.device).expand(len(top), 1, -1)
+        sparse, dense = self.model.prompt_encoder(points.to(top.device)[:, None], kinds, None, None)
         logits, quality, tokens, presence = self.model.mask_decoder(
             image_embeddings=top,
-            image_positional_embeddings=self._position,
+            image_positional_embeddings=self._position.expand(len(top), -1, -1, -1),
             sparse_prompt_embeddings=sparse.to(top.dtype),
             dense_prompt_embeddings=dense,
             multimask_output=several,
             high_resolution_features=features.maps[:2],
         )
-        return Masks(logits[0, 0].float(), quality[0, 0].float(), tokens[0, 0], float(presence.float().sigmoid()))
+        return Masks(logits[:, 0].float(), quality[:, 0].float(), tokens[:, 0], presence.flatten().float().sigmoid())
 
-    def prompt(self, features: Features, corners: Sequence[float], several: bool = False) -> Masks:
-        """Masks of what is in a box, given as fractions of the crop."""
+    def prompt(self, features: Features, places: Sequence[float] | Tensor, several: bool = False) -> Masks:
+        """Masks of what is in each crop's box (B, 4) or at its point (B, 2), given as fractions of the crop."""
         top = features.maps[2] + self.model.no_memory_embedding.view(1, -1, 1, 1)
-        return self._decode(features, top, torch.tensor(corners).view(2, 2) * self.size - 0.5, [2, 3], several)
+        points = torch.as_tensor(places).view(len(top), -1, 2) * self.size - 0.5
+        return self._decode(features, top, points, [2, 3] if points.shape[1] == 2 else [1], several)
 
     def recall(self, features: Features, first: Memory, recent: Memory | None) -> Masks:
-        """Masks of the remembered object. There is no prompt: a coarse box would mislead it."""
+        """Masks of the remembered objects. There is no prompt: a coarse box would mislead it."""
         memories = [(first, -1, FIRST_AGE)] + ([(recent, 0, 1)] if recent else [])
         slots, top = self.model.memory_temporal_positional_encoding, features.maps[2]
         attended = self.model.memory_attention(
@@ -102,13 +106,14 @@ class Sam:
             ),
             num_object_pointer_tokens=4 * len(memories),
         )
-        return self._decode(
-            features, attended.squeeze(1).transpose(1, 2).reshape(top.shape), torch.zeros(1, 2), [-1], True
-        )
+        attended = attended[0].transpose(1, 2).reshape(top.shape)
+        return self._decode(features, attended, torch.zeros(len(top), 1, 2), [-1], True)
 
-    def memorise(self, features: Features, logits: Tensor, token: Tensor) -> Memory:
+    def memorise(self, features: Features, logits: Tensor, tokens: Tensor) -> Memory:
+        """`logits` (B, size / 4, size / 4) and `tokens` (B, C) are those of one candidate for each object."""
         top, config = features.maps[2], self.model.config
-        mask = nn.functional.interpolate(logits[None, None], self.size, mode="bilinear").sigmoid()
-        mask = mask * config.sigmoid_scale_for_mem_enc + config.sigmoid_bias_for_mem_enc
-        tokens, position = (t.flatten(2).permute(2, 0, 1).to(top) for t in self.model.memory_encoder(top, mask.to(top)))
-        return Memory(tokens, position, self.model.object_pointer_proj(token).view(4, 1, -1))
+        mask = nn.functional.interpolate(logits.view(len(top), 1, *logits.shape[-2:]), self.size, mode="bilinear")
+        mask = mask.sigmoid() * config.sigmoid_scale_for_mem_enc + config.sigmoid_bias_for_mem_enc
+        cells, position = (t.flatten(2).permute(2, 0, 1).to(top) for t in self.model.memory_encoder(top, mask.to(top)))
+        pointers = self.model.object_pointer_proj(tokens).view(len(top), 4, -1)
+        return Memory(cells, position[:, :1], pointers.transpose(0, 1))

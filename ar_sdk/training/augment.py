@@ -7,7 +7,7 @@ import numpy as np
 
 from ar_sdk.io.images import read_image
 from ar_sdk.models.config import WINDOW
-from ar_sdk.training.datasets import Sighting
+from ar_sdk.training.datasets import Annotation
 
 Rng = np.random.Generator
 SURROUNDINGS = 6
@@ -44,13 +44,13 @@ class Cutout:
         return float(np.ptp(self.outline, axis=0).prod() / (self.image.shape[0] * self.image.shape[1]))
 
 
-def cut_out(sighting: Sighting, side: float) -> Cutout | None:
+def cut_out(annotation: Annotation, side: float) -> Cutout | None:
     """Shrink the object to at most `side` pixels. None if its label is empty."""
-    image = read_image(sighting.image)
-    mask = sighting.read_mask(image.shape)
+    image = read_image(annotation.image)
+    mask = annotation.read_mask(image.shape)
     if mask is None:
-        assert sighting.box is not None
-        outline = OCTAGON * sighting.box[2:] + sighting.box[:2]
+        assert annotation.box is not None
+        outline = OCTAGON * annotation.box[2:] + annotation.box[:2]
     else:
         if mask.shape != image.shape[:2] or not mask.any():
             return None
@@ -101,7 +101,7 @@ def overflowing(cutout: Cutout, rng: Rng) -> Cutout:
     return Cutout(cutout.image[frame], mask, outline) if np.ptp(outline, axis=0).min() >= 6 else cutout
 
 
-def twin_of(cutout: Cutout, rng: Rng) -> Cutout:
+def distractor_of(cutout: Cutout, rng: Rng) -> Cutout:
     """A look-alike: the same shape in other colours."""
     mix = np.eye(3)[rng.permutation(3)] * np.exp(rng.normal(0, 0.4) + rng.normal(0, 0.15, 3))
     return replace(cutout, image=cv2.transform(cutout.image, mix))

@@ -51,8 +51,8 @@ class Batches(Dataset[Batch]):
         self.sources, self.weights = sources, np.divide(weights, sum(weights))
         self.config, self.objects, self.seed = config, objects, seed
         self.by_image: dict[object, list[Track]] = defaultdict(list)
-        for track in (track for source in sources for track in source if len(track.sightings) == 1):
-            self.by_image[track.sightings[0].image].append(track)
+        for track in (track for source in sources for track in source if len(track.annotations) == 1):
+            self.by_image[track.annotations[0].image].append(track)
 
     def __getitem__(self, number: int) -> Batch:
         rng = np.random.default_rng([self.seed, number])
@@ -69,7 +69,7 @@ class Batches(Dataset[Batch]):
                 continue
             others = [other[0] for other_track, other in drawn if other_track.scene != track.scene]
             # A still matches a copy of itself far better than a real object matches its own past.
-            chance = 0.5 if len(track.sightings) == 1 else 0.25
+            chance = 0.5 if len(track.annotations) == 1 else 0.25
             views += self._moments(cutouts, others, rng)
             links += [(at + (index + 1) % MOMENTS, chance) for index in range(MOMENTS)]
             owners += [count] * MOMENTS
@@ -104,13 +104,13 @@ class Batches(Dataset[Batch]):
         for _ in range(100):
             source = self.sources[rng.choice(len(self.sources), p=self.weights)]
             track = source[rng.integers(len(source))]
-            length = len(track.sightings)
+            length = len(track.annotations)
             if length == 1:
-                cutouts = [augment.cut_out(track.sightings[0], self.config.crop * rng.uniform(0.55, 1.0))] * MOMENTS
+                cutouts = [augment.cut_out(track.annotations[0], self.config.crop * rng.uniform(0.55, 1.0))] * MOMENTS
             else:
                 start, gap = int(rng.integers(length)), PAPER_GAP if self.config.design == "paper" else 3 * PAPER_GAP
                 frames = [start, *rng.integers(max(start - gap + 1, 0), min(start + gap, length), MOMENTS - 1)]
-                cutouts = [_cached_cut_out(track.sightings[frame], self.config.crop * 0.7) for frame in frames]
+                cutouts = [_cached_cut_out(track.annotations[frame], self.config.crop * 0.7) for frame in frames]
             found = [cutout for cutout in cutouts if cutout]
             # An object that fills its image teaches only where the padding starts.
             if len(found) == MOMENTS and (found[0].filled < 0.55 or rng.random() < 0.25):
@@ -147,11 +147,11 @@ class Batches(Dataset[Batch]):
 
     def _miss(self, track: Track, cutout: Cutout, others: list[Cutout], rng: Rng) -> View:
         """A window without the object: on another object of the same image or batch, or on the background near it."""
-        scene, own = Scene(Pose()), track.sightings[0]
+        scene, own = Scene(Pose()), track.annotations[0]
         apart = [
-            other.sightings[0]
+            other.annotations[0]
             for other in self.by_image.get(own.image, ())
-            if own.box and (box := other.sightings[0].box) and box.scaled(2).iou(own.box) == 0
+            if own.box and (box := other.annotations[0].box) and box.scaled(2).iou(own.box) == 0
         ]
         scale = np.exp(rng.normal(-0.3, 0.25, (8, 2)))
         shifts = (

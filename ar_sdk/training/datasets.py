@@ -26,7 +26,7 @@ LAYOUTS = """\
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class Annotation:
     """One object in one image: a box, a mask, or both."""
 
     image: Path
@@ -56,7 +56,7 @@ class Track:
     """One object through a video, or in a still. Tracks of one `scene` are never split by the hold-out."""
 
     scene: str
-    sightings: list[Sighting]
+    annotations: list[Annotation]
 
 
 def _saliency(root: Path) -> Iterator[Track]:
@@ -67,7 +67,7 @@ def _saliency(root: Path) -> Iterator[Track]:
         by_stem = {path.stem: path for path in list_images(masks)}
         for image in list_images(images):
             if image.stem in by_stem:
-                yield Track(image.stem, [Sighting(image, mask=by_stem[image.stem])])
+                yield Track(image.stem, [Annotation(image, mask=by_stem[image.stem])])
 
 
 def _xml_box(node: ElementTree.Element, origin: int) -> Box:
@@ -79,7 +79,7 @@ def _xml_box(node: ElementTree.Element, origin: int) -> Box:
 
 def _xml(root: Path) -> Iterator[Track]:
     voc = (root / "JPEGImages").is_dir()
-    videos: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
+    videos: dict[tuple[str, str], list[Annotation]] = defaultdict(list)
     for path in sorted((root / "Annotations").rglob("*.xml")):
         name = path.relative_to(root / "Annotations")
         image = root / "JPEGImages" / name.with_suffix(".jpg") if voc else root / "Data" / name.with_suffix(".JPEG")
@@ -87,13 +87,13 @@ def _xml(root: Path) -> Iterator[Track]:
         for label, node in enumerate(ElementTree.parse(path).findall("object"), 1):
             box = _xml_box(node, origin=int(voc))
             if (track_id := node.findtext("trackid")) is not None:
-                videos[str(name.parent), track_id].append(Sighting(image, box))
+                videos[str(name.parent), track_id].append(Annotation(image, box))
             elif node.findtext("difficult") != "1":
-                yield Track(str(name), [Sighting(image, box, mask if mask.exists() else None, label)])
+                yield Track(str(name), [Annotation(image, box, mask if mask.exists() else None, label)])
                 for part in node.findall("part"):
                     if part.findtext("name") == "head":
-                        yield Track(str(name), [Sighting(image, _xml_box(part, origin=1))])
-    yield from (Track(scene, sightings) for (scene, _), sightings in videos.items())
+                        yield Track(str(name), [Annotation(image, _xml_box(part, origin=1))])
+    yield from (Track(scene, annotations) for (scene, _), annotations in videos.items())
 
 
 def _coco(root: Path) -> Iterator[Track]:
@@ -107,24 +107,24 @@ def _coco(root: Path) -> Iterator[Track]:
                 outline = entry.get("segmentation")
                 polygons = tuple(map(tuple, outline)) if isinstance(outline, list) else ()
                 image = images[entry["image_id"]]
-                yield Track(image.stem, [Sighting(image, Box(*entry["bbox"]), polygons=polygons)])
+                yield Track(image.stem, [Annotation(image, Box(*entry["bbox"]), polygons=polygons)])
 
 
 def _box_videos(root: Path) -> Iterator[Track]:
     for sequence in find_sequences(root) if any(root.rglob("groundtruth*.txt")) else ():
         pairs = zip(sequence.source().images, sequence.boxes().tolist(), strict=False)
-        yield Track(sequence.name, [Sighting(frame, Box(*box)) for frame, box in pairs if box[2] > 0])
+        yield Track(sequence.name, [Annotation(frame, Box(*box)) for frame, box in pairs if box[2] > 0])
 
 
 def _mask_videos(root: Path) -> Iterator[Track]:
     for images, masks in mask_videos(root):
         frames = {path.stem: path for path in list_images(images)}
-        objects: dict[int, list[Sighting]] = defaultdict(list)
+        objects: dict[int, list[Annotation]] = defaultdict(list)
         for mask in (path for path in list_images(masks) if path.stem in frames):
             for label in np.flatnonzero(np.bincount(read_labels(mask).ravel())[1:255]).tolist():
-                objects[label + 1].append(Sighting(frames[mask.stem], mask=mask, label=label + 1))
+                objects[label + 1].append(Annotation(frames[mask.stem], mask=mask, label=label + 1))
         scene = masks.name.partition("@")[0]  # `ar-sdk label` names the shots of one video NAME@FRAME
-        yield from (Track(scene, sightings) for sightings in objects.values())
+        yield from (Track(scene, annotations) for annotations in objects.values())
 
 
 def read_tracks(root: Path) -> list[Track]:
@@ -135,7 +135,7 @@ def read_tracks(root: Path) -> list[Track]:
         tracks = [
             Track(track.scene, kept)
             for track in reader(root)
-            if (kept := [s for s in track.sightings if s.box is None or min(s.box.w, s.box.h) >= 12])
+            if (kept := [s for s in track.annotations if s.box is None or min(s.box.w, s.box.h) >= 12])
         ]
         if tracks:
             return tracks
@@ -145,6 +145,6 @@ def read_tracks(root: Path) -> list[Track]:
 def hold_out(tracks: list[Track]) -> tuple[list[Track], list[Track]]:
     """Split into tracks to train on and tracks to measure on: one video in 8, or one still in 25."""
     scenes = sorted({track.scene for track in tracks})
-    step = 8 if any(len(track.sightings) > 1 for track in tracks) else 25
+    step = 8 if any(len(track.annotations) > 1 for track in tracks) else 25
     held = set(scenes[min(step // 2, max(len(scenes) - 1, 1)) :: step])
     return [t for t in tracks if t.scene not in held], [t for t in tracks if t.scene in held]

@@ -11,7 +11,7 @@ from ar_sdk.training.augment import Cutout, Pose, Rng, bounds
 
 BACKDROPS, NEIGHBOURS, OCCLUDERS, BARS = 0.3, 0.15, 0.08, 0.05
 """The share of scenes with each. A backdrop or a neighbour needs the target's mask."""
-TWINS = 0.35
+DISTRACTORS = 0.35
 """The share of neighbours and occluders that look like the target."""
 
 
@@ -85,8 +85,8 @@ def stage(target: Cutout, pose: Pose, others: list[Cutout], rng: Rng) -> Scene:
         return Sprite(cutout, turn, place, rng.uniform(*scale))
 
     def rival(distance: tuple[float, float], scale: tuple[float, float]) -> Sprite | None:
-        if masked and rng.random() < TWINS:  # far enough off that the window, too, says which is meant
-            return sprite(augment.twin_of(target, rng), (0.45, 0.95), (0.75, 1.15))
+        if masked and rng.random() < DISTRACTORS:  # far enough off that the window, too, says which is meant
+            return sprite(augment.distractor_of(target, rng), (0.45, 0.95), (0.75, 1.15))
         return sprite(shapes[rng.integers(len(shapes))], distance, scale) if shapes else None
 
     backdrop = neighbour = occluder = None

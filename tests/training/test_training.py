@@ -77,12 +77,12 @@ def test_each_layout_gives_the_true_boxes(tmp_path, shots, write):
     write(tmp_path, shots[:3])
     tracks = read_tracks(tmp_path)
     assert len(tracks) == (3 if write in (saliency, voc, coco) else 1)
-    for sighting, shot in zip((each for track in tracks for each in track.sightings), shots[:3], strict=True):
-        cutout = cut_out(sighting, 1e4)
+    for annotation, shot in zip((each for track in tracks for each in track.annotations), shots[:3], strict=True):
+        cutout = cut_out(annotation, 1e4)
         left, top, right, bottom = bounds(cutout.outline).round().astype(int)
         x, y, w, h = map(int, shot.box)
         assert (right - left, bottom - top) == (w, h)
-        assert np.array_equal(cutout.image[top:bottom, left:right], read_image(sighting.image)[y : y + h, x : x + w])
+        assert np.array_equal(cutout.image[top:bottom, left:right], read_image(annotation.image)[y : y + h, x : x + w])
 
 
 def test_an_unknown_layout_is_shown_the_known_ones(tmp_path, cli):
@@ -117,7 +117,7 @@ def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design, monkey
 
 
 def test_rough_boxes_stray_both_ways_but_stay_near_the_object(data):
-    cutout, rng = cut_out(read_tracks(data)[0].sightings[0], 1e4), np.random.default_rng(0)
+    cutout, rng = cut_out(read_tracks(data)[0].annotations[0], 1e4), np.random.default_rng(0)
     true = bounds(cutout.outline)
     errors = np.array([bounds(roughly(cutout, rng).outline) - true for _ in range(200)]) / np.tile(
         true[2:] - true[:2], 2
@@ -240,7 +240,7 @@ def test_label_writes_trainable_data_and_resumes(shared, tmp_path, cli):
     command = "label", video, "--out", tmp_path / "data", "--stride", 2, "--frames", 2, "--objects", 1
     assert cli(*command)[0] == 0
     (track,) = read_tracks(tmp_path / "data")
-    found, true = read_labels(track.sightings[1].mask) > 0, read_labels(clips / "Annotations/480p/dog/00002.png") > 0
+    found, true = read_labels(track.annotations[1].mask) > 0, read_labels(clips / "Annotations/480p/dog/00002.png") > 0
     assert (found & true).sum() / (found | true).sum() > 0.85
-    written = track.sightings[1].mask.stat().st_mtime_ns
-    assert cli(*command)[0] == 0 and track.sightings[1].mask.stat().st_mtime_ns == written
+    written = track.annotations[1].mask.stat().st_mtime_ns
+    assert cli(*command)[0] == 0 and track.annotations[1].mask.stat().st_mtime_ns == written
