@@ -10,6 +10,7 @@ from PIL import Image
 from ar_sdk.adapters.base import Adapter, Feedback
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import as_frame
+from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
 
@@ -19,7 +20,7 @@ def _run_name(base: str, tracking: Tracking) -> str:
     if tracking.refiner is None:
         return base
     model = tracking.refiner.spec.label
-    suffixes = [model] * (model != "fast") + ["raw"] * (not tracking.refiner.guard)
+    suffixes = [model] * (model != DEFAULT_MODEL) + ["raw"] * (not tracking.refiner.guard)
     suffixes += {True: [], False: ["output"], "force": ["forced"]}[getattr(tracking, "feedback", True)]
     return "-".join([f"{base}+AR", *suffixes])
 

@@ -93,9 +93,9 @@ class Bench:
             network = load_network(find_weights(self.refiner.spec.model))
             with FlopCounterMode(display=False) as counter:
                 network.locate(**network.blank_inputs())
-            peak = at_peak(counter.get_total_flops(), engine.steps.precision, self.refiner.spec.threads)
+            peak = at_peak(counter.get_total_flops(), engine.backend.precision, self.refiner.spec.threads)
             yield self.compare(
-                f"refine, {engine.steps.precision}", self.refining(), "its arithmetic at the CPU's peak", peak
+                f"refine, {engine.backend.precision}", self.refining(), "its arithmetic at the CPU's peak", peak
             )
 
     def calls(self) -> Iterator[Timing]:

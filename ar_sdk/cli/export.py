@@ -6,12 +6,13 @@ from pathlib import Path
 from ar_sdk.cli.options import Commands
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.outputs import refuse_overlap
+from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.models.weight_files import find_weights
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("export", help="write the network as one ONNX file")
-    parser.add_argument("--model", default="fast", help="fast (the default), or a weight file")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help=f"{DEFAULT_MODEL} (the default), or a weight file")
     parser.add_argument("--out", type=Path, default=Path("ar-sdk.onnx"), help="default: ar-sdk.onnx")
     parser.set_defaults(run=run)
 
@@ -20,8 +21,6 @@ def run(arguments: argparse.Namespace) -> None:
     from ar_sdk.export.graphs import export_whole
     from ar_sdk.networks.storage import load_network
 
-    if arguments.model == "precise":
-        raise ValueError("precise is SAM 2.1, which is not ours to export: choose fast or a weight file.")
     weights = find_weights(arguments.model)
     refuse_overlap([weights], [arguments.out])
     model = export_whole(load_network(weights))

@@ -4,10 +4,12 @@ import argparse
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from ar_sdk.adapters.wrapping import TRACKERS, create
 from ar_sdk.core.boxes import Box
+from ar_sdk.engines.loading import Runtime
+from ar_sdk.models.registry import DEFAULT_MODEL, MODELS
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracking
 
@@ -41,14 +43,22 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default="fast", help="fast (the default), precise or a weight file")
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help=f"{', '.join(MODELS)} or a weight file (default: {DEFAULT_MODEL})"
+    )
     add_device(parser)
     parser.add_argument("--threads", type=positive, help="CPU threads (default: one for each core, up to 4)")
+    parser.add_argument(
+        "--runtime",
+        choices=get_args(Runtime),
+        default="auto",
+        help="auto is the fastest; onnx and torch are float32 on a CPU",
+    )
 
 
 def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The refiner's arguments, from the options that `add_model` adds."""
-    return {"model": arguments.model, "device": arguments.device, "threads": arguments.threads}
+    return {name: getattr(arguments, name) for name in ("model", "device", "threads", "runtime")}
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:

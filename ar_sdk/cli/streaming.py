@@ -7,15 +7,16 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from ar_sdk.engines.loading import default_threads
+from ar_sdk.core.devices import default_threads
 from ar_sdk.io.video import Source
+from ar_sdk.models.registry import DEFAULT_MODEL
 
 Item = TypeVar("Item")
 
 
 def leave_a_core(arguments: argparse.Namespace, source: Source) -> None:
     """For one object, reading is as much work as `fast`, whose threads would wait for any that the reader displaces."""
-    if arguments.threads is None and arguments.model == "fast" and source.heavy:
+    if arguments.threads is None and arguments.model == DEFAULT_MODEL and source.heavy:
         arguments.threads = default_threads(spare=1)
 
 

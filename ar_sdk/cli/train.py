@@ -61,7 +61,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="videos, or folders of frames")
     parser.add_argument("--out", type=Path, required=True, help="the data set's folder; shots found there are skipped")
     kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--pairs", action="store_true", help="each INPUT is a folder of images of two frames side by side")
+    kind.add_argument(
+        "--pairs", action="store_true", help="each INPUT is a folder of images of two frames side by side"
+    )
     kind.add_argument("--boxes", action="store_true", help="each INPUT is a data set whose boxes are the prompts")
     parser.add_argument("--stride", type=positive, default=6, help="label every Nth frame (default: 6)")
     parser.add_argument("--frames", type=positive, default=12, help="labelled frames in each shot (default: 12)")
@@ -105,7 +107,7 @@ def train(arguments: argparse.Namespace) -> None:
 def label(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from ar_sdk.engines.loading import resolve_device
+    from ar_sdk.core.devices import choose_device
     from ar_sdk.networks import hub
     from ar_sdk.networks.sam import Sam
     from ar_sdk.training import shots
@@ -125,7 +127,7 @@ def label(arguments: argparse.Namespace) -> None:
             return shots.from_boxes(path, arguments.stride, arguments.frames)
         return shots.from_video(path, name, arguments.stride, arguments.frames, arguments.shots)
 
-    device = resolve_device(arguments.device)
+    device = choose_device(arguments.device)
     sam = Sam(hub.download(f"facebook/sam2.1-hiera-{arguments.teacher}"), device, arguments.size)
     labeller = Labeller(arguments.out, sam, arguments.objects, batch=1 if device == "cpu" else SHOTS_ON_A_GPU)
     labeller.label(iter(tqdm(chain.from_iterable(map(cut, arguments.inputs, names)), unit=" shots")))

@@ -47,14 +47,19 @@ class Box(NamedTuple):
         right, bottom = min(self.x + self.w, other.x + other.w), min(self.y + self.h, other.y + other.h)
         return Box(x, y, max(right - x, 0.0), max(bottom - y, 0.0))
 
+    def touches(self, frame_size: tuple[int, int]) -> bool:
+        """Whether any of the box is on a frame of (width, height)."""
+        return -self.w < self.x < frame_size[0] and -self.h < self.y < frame_size[1]
+
     def iou(self, other: "Box") -> float:
+        """The area that the two share, over the area that either covers."""
         shared = self.intersection(other)
         both = shared.w * shared.h
         return both / (self.w * self.h + other.w * other.h - both) if both > 0 else 0.0
 
 
-def as_box(value: Any, frame_size: tuple[int, int]) -> Box:
-    """Check that `value` is four numbers that make a box on a frame of (width, height)."""
+def as_box(value: Any, frame_size: tuple[int, int] | None = None) -> Box:
+    """Check that `value` is four numbers that make a box, and that it is on a frame of (width, height) if given."""
 
     def refuse(problem: str, remedy: str) -> ValueError:
         return ValueError(f"The box {reprlib.repr(numbers)} {problem}: {remedy}.")
@@ -73,8 +78,8 @@ def as_box(value: Any, frame_size: tuple[int, int]) -> Box:
         raise refuse("is empty", "pass x, y, w, h with a positive width and height")
     if max(map(abs, box)) > MAX_COORDINATE:
         raise refuse(f"is past the limit of {MAX_COORDINATE:.0f} pixels", "pass x, y, w, h in this frame's pixels")
-    width, height = frame_size
-    if box.x >= width or box.y >= height or box.x + box.w <= 0 or box.y + box.h <= 0:
+    if frame_size and not box.touches(frame_size):
+        width, height = frame_size
         raise refuse(f"is wholly off the {width} x {height} frame", "pass x, y, w, h in this frame's pixels")
     return box
 

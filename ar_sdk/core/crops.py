@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.core.frames import Frame, is_tensor
+from ar_sdk.core.frames import Frame
 
 MAX_SAMPLES = 3
 
@@ -19,16 +19,11 @@ def samples_per_pixel(window: Box, size: int) -> int:
 
 def crop(frame: Frame, window: Box, size: int, samples: int | None = None) -> np.ndarray:
     """The window as uint8 RGB (size, size, 3), black beyond the frame. A larger window costs little more."""
-    samples = samples or samples_per_pixel(window, size)
-    if is_tensor(frame.pixels):
-        from ar_sdk.core.device_crops import crop_windows
-
-        return crop_windows(frame, [window], size, samples)[0].cpu().numpy()
-    return resample(frame, window, (size, size), samples)
+    return resample(frame, window, (size, size), samples or samples_per_pixel(window, size))
 
 
 def resample(frame: Frame, window: Box, size: tuple[int, int], samples: int) -> np.ndarray:
-    """`crop` on the host, to any (width, height)."""
+    """`crop` to any (width, height)."""
     left, top = max(math.floor(window.x) - 1, 0), max(math.floor(window.y) - 1, 0)
     right = min(math.ceil(window.x + window.w) + 1, frame.size[0])
     bottom = min(math.ceil(window.y + window.h) + 1, frame.size[1])

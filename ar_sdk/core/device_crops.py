@@ -1,32 +1,25 @@
-"""`crops.crop` for a frame that is a tensor: it stays on its device, and only the sampled pixels are read."""
-
-from collections.abc import Sequence
+"""`crops.crop` for windows that are a tensor, with no trip through the host."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
 
 
-def _taps(start: Tensor, length: Tensor, count: int, limit: int) -> tuple[Tensor, Tensor]:
-    """Along one axis, the two pixels that each of `count` samples mixes, and their weights: both (N, 2 * count)."""
-    places = start[:, None] + length[:, None] * (torch.arange(count, device=start.device) + 0.5) / count - 0.5
-    pixels = places.floor()[..., None] + torch.arange(2, device=start.device)
-    weights = (1 - (places[..., None] - pixels).abs()) * ((pixels >= 0) & (pixels < limit))
-    return pixels.flatten(1).long().clamp(0, limit - 1), weights.flatten(1)
+def device_image(frame: Frame) -> Tensor:
+    """A frame whose pixels are a tensor, as float32 RGB (1, 3, H, W) from 0 to 255."""
+    planes = frame.pixels.permute(2, 0, 1)
+    planes = planes[:3] if len(planes) >= 3 else planes[:1].expand(3, -1, -1)
+    planes = planes.flip(0) if frame.bgr else planes
+    return (planes.float() * 255 if planes.is_floating_point() else planes.float())[None]
 
 
-def crop_windows(frame: Frame, windows: Sequence[Box] | Tensor, size: int, samples: int) -> Tensor:
-    """uint8 RGB crops (N, size, size, 3) of windows (N, 4)."""
-    pixels = frame.pixels
-    x, y, w, h = torch.as_tensor(windows, dtype=torch.float32).to(pixels.device, non_blocking=True).unbind(1)
-    columns, across = _taps(x, w, size * samples, frame.size[0])
-    rows, down = _taps(y, h, size * samples, frame.size[1])
-    colours = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].expand(-1, -1, 3)
-    scale = (255 if pixels.is_floating_point() else 1) / samples**2
-    weighted = (
-        colours[rows[:, :, None], columns[:, None, :]] * (scale * down[:, :, None] * across[:, None, :])[..., None]
-    )
-    crops = weighted.view(-1, size, 2 * samples, size, 2 * samples, 3).sum((2, 4)).round().clamp(0, 255).byte()
-    return crops.flip(3) if frame.bgr else crops
+def crop_windows(image: Tensor, windows: Tensor, size: int, samples: int) -> Tensor:
+    """uint8 RGB crops (N, size, size, 3) of windows (N, 4) in a `device_image`."""
+    side, (height, width) = size * samples, image.shape[2:]
+    steps = torch.linspace(0.5 / side, 1 - 0.5 / side, side, device=image.device)
+    x, y = (windows[:, :2, None] + windows[:, 2:, None] * steps).unbind(1)
+    grid = torch.stack(torch.broadcast_tensors(x[:, None] * (2 / width) - 1, y[:, :, None] * (2 / height) - 1), 3)
+    fine = nn.functional.grid_sample(image, grid.flatten(0, 1)[None], align_corners=False)  # one above another
+    crops = nn.functional.avg_pool2d(fine, samples).round().clamp(0, 255).byte()
+    return crops.view(3, -1, size, size).permute(1, 2, 3, 0)

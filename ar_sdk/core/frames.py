@@ -10,6 +10,8 @@ import numpy as np
 ColorOrder = Literal["rgb", "bgr"]
 MAX_SIDE = 32_000
 """OpenCV's warps address pixels with 16 bits."""
+FLOAT_SLACK = 0.25
+"""How far floats may pass 0 or 1, as they do after a cubic or Lanczos resize. They are then clipped."""
 SPARSE = 3
 """From this many rows between samples, picking out the rows to convert is quicker than converting them all."""
 
@@ -33,14 +35,13 @@ class Frame:
         if hasattr(self.pixels, "getbands"):
             return np.asarray(self.pixels.crop((left, top, right, bottom)).convert("RGB"))
         region = self.pixels[top:bottom, left:right]
-        region = region.cpu().numpy() if is_tensor(region) else region
         if region.dtype == np.uint8 and region.strides[1] == region.shape[2]:
             return region
         if step < SPARSE:
             return _packed(region, slice(None))
         above = np.floor(np.arange((first - top) % step - step, len(region), step)).astype(int)
         rows = np.stack([above, above + 1], 1).ravel().clip(0, len(region) - 1)
-        sparse = np.zeros(region.shape, np.uint8)
+        sparse = np.zeros(tuple(region.shape), np.uint8)
         sparse[rows] = _packed(region, rows)
         return sparse
 
@@ -58,18 +59,20 @@ class Frame:
         return self.to_rgb(self.region(0, 0, *self.size))
 
 
-def _packed(pixels: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+def _packed(pixels: Any, rows: np.ndarray | slice) -> np.ndarray:
     """Those rows as uint8, laid out as OpenCV needs them."""
+    if is_tensor(pixels):  # only those rows leave the GPU
+        pixels = pixels[rows]
+        pixels, rows = (pixels.float() if pixels.is_floating_point() else pixels).cpu().numpy(), slice(None)
     if pixels.strides[2] > pixels.strides[1] > 0 and pixels.shape[2] > 1:  # OpenCV interleaves far faster than numpy
         return cv2.merge([_packed(pixels[..., index : index + 1], rows) for index in range(pixels.shape[2])])
     if pixels.dtype == np.uint8:
         return pixels[rows]
     pixels = pixels[rows].astype(np.float32, copy=False)
-    if not (pixels.min() >= 0 and pixels.max() <= 1):
-        raise ValueError(
-            f"The frame holds floats from {pixels.min():.3g} to {pixels.max():.3g}: pass uint8, or floats from 0 to 1."
-        )
-    return np.atleast_3d(cv2.convertScaleAbs(pixels, alpha=255))
+    low, high = pixels.min(), pixels.max()
+    if not (low >= -FLOAT_SLACK and high <= 1 + FLOAT_SLACK):
+        raise ValueError(f"The frame holds floats from {low:.3g} to {high:.3g}: pass uint8, or floats from 0 to 1.")
+    return np.atleast_3d(cv2.convertScaleAbs(pixels.clip(0) if low < 0 else pixels, alpha=255))
 
 
 def mask_frame(mask: np.ndarray) -> Frame:

@@ -1,70 +1,74 @@
-"""What the refiner asks of an engine."""
+"""What the refiner asks of an engine. An engine holds a model's weights, and no object's state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
+from ar_sdk.core.results import Branch
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-@dataclass(frozen=True)
-class Tuning:
-    """How far the guard trusts an engine. The thresholds are on its score unless they say otherwise."""
-
-    doubt: float = 0.3  # below this the coarse box is the answer
-    trust: float = 0.6  # above this the network's box is; between the two they are mixed
-    carry: float = 0.45  # above this the next search starts from this answer
-    retry: float = 0.7  # below this the coarse box's own window is searched too
-    familiar: float = 0.965  # and below this presence, if the search started far from it
-    settle: float = 0.6  # an answer whose IoU with its search's start is below this is searched again
-    sweep: int = 8  # how many more windows a tracker can afford in a frame when it has lost the object
-    recognise: float = 0.9  # the presence needed where the last frame does not vouch for the place
-    motion: float = 0.7  # how much of the coarse box's movement the carried box follows
-    growth: float = 0.3  # and how much of its change in size
-    pull: float = 0.1  # how far the carried box is drawn back to the coarse one, so that it cannot drift for ever
-    defer: float = 0.6  # the most that the answer moves towards a coarse box that nearly agrees with it
-    reach: float = 1.5  # an object that is more windows than this from the coarse box is not the tracker's
+Template = TypeVar("Template")
+"""An engine's description of one object. It is never changed in place, and it unpickles without a GPU."""
+Features = TypeVar("Features")
+"""What an engine keeps from one pass, for the mask and for its memory."""
+Family = Literal["fast", "paper", "sam"]
 
 
 class Query(NamedTuple):
-    """Look round `box` for the object that `reference` describes."""
+    """Search round `box` for the object that `template` describes."""
 
     box: Box
-    reference: Any
+    template: Any
 
 
-class Look(NamedTuple):
-    """What one pass of the network saw."""
+@dataclass(slots=True)
+class Prediction(Generic[Features]):
+    """The answer of one pass."""
 
     box: Box
     score: float  # the expected IoU of `box` with the truth
     presence: float  # the chance that the object is in the window
-    branch: str
+    branch: Branch
     window: Box
-    evidence: Any  # what `remember` and `mask_logits` need
+    features: Features
 
 
-class Engine(ABC):
-    tuning = Tuning()
-    understudy: "Engine | None" = None
+class Engine(ABC, Generic[Template, Features]):
+    family: Family
+    """Engines of one family give scores that mean the same, so they share a policy."""
+    search_windows = 8
+    """How many more windows a tracker can afford in a frame when it has lost the object."""
+    fallback: "Engine | None" = None
     """A cheaper engine, whose answer takes the coarse box's place where this one finds the object but is unsure."""
 
     @abstractmethod
-    def reference(self, frame: Frame, box: Box) -> Any:
+    def template(self, frame: Frame, box: Box) -> Template:
         """Describe the object at `box`."""
 
     @abstractmethod
-    def look(self, frame: Frame, queries: Sequence[Query]) -> list[Look]:
+    def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[Features]]:
         """Answer each query."""
 
-    def remember(self, reference: Any, look: Look) -> Any:
-        """The reference for later frames, given that `look` found the object. By default it stays as it is."""
-        return reference
+    def remember(self, template: Template, prediction: Prediction[Features]) -> Template:
+        """The template for later frames, given that `prediction` found the object. By default it stays as it is."""
+        return template
 
     @abstractmethod
-    def mask_logits(self, look: Look) -> np.ndarray:
-        """float32 logits, of any resolution, that span the look's window."""
+    def mask_logits(self, prediction: Prediction[Features]) -> np.ndarray:
+        """float32 logits, of any resolution, that span the prediction's window."""
+
+    def cut_out(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
+        """Mask logits of what is in the box, and the window that they span."""
+        (prediction,) = self.predict(frame, [Query(box, self.template(frame, box))])
+        return self.mask_logits(prediction), prediction.window
+
+    def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[Template]) -> "Tensor":
+        """The boxes (N, 4) of one pass round each of `boxes`, without waiting for the device."""
+        raise ValueError("refine_tensor needs a network of ours, on CUDA or with runtime='torch'.")

@@ -1,75 +1,51 @@
-"""Chooses the engine for a model and a device, and keeps it so that refiners share it."""
+"""Loads the engine for a model and a device, and keeps it so that refiners share it."""
 
-import ctypes
 import os
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+import threading
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Any, Literal, get_args
 
+from ar_sdk.core.devices import Device, choose_device, default_threads
 from ar_sdk.engines.base import Engine
-from ar_sdk.engines.network import PAPER_TUNING, NetworkEngine, OfficialEngine, Steps
+from ar_sdk.engines.network import Backend, NetworkEngine, OfficialEngine
 from ar_sdk.models.config import Config
-from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, digest, find_weights, read_weights
+from ar_sdk.models.registry import MODELS, Model, find_model
+from ar_sdk.models.weight_files import digest, read_weights
 
-if TYPE_CHECKING:
-    import torch
-
-Runtime = Literal["auto", "onnx", "torch"]
-MAX_THREADS = 4
-"""The default's upper bound: the network is too small to keep more busy."""
+Runtime = Literal["auto", "int8", "onnx", "torch"]
 
 
-def default_threads(spare: int = 0) -> int:
-    """One for each core, less `spare` cores that other work needs."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores - spare, 1), MAX_THREADS)
-
-
-def _has_cuda() -> bool:
-    try:  # asking the driver first saves the seconds that importing torch takes
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def resolve_device(device: "str | torch.device") -> str:
-    name = str(device)
-    if name == "auto":
-        return "cuda" if _has_cuda() else "cpu"
-    if name != "cpu" and name.partition(":")[0] != "cuda":
-        raise ValueError(f"There is no device {name!r}: pass 'auto', 'cpu', 'cuda' or 'cuda:N'.")
-    if name != "cpu" and not _has_cuda():
-        raise ValueError(f"The device is {name!r}, but torch finds no CUDA GPU here: pass 'auto' or 'cpu'.")
-    return name
-
-
-@dataclass(frozen=True)
 class ModelSpec:
-    """All that it takes to load an engine, in this process or another."""
+    """A model as the caller asked for it. Each process that uses it chooses a device and loads the engine for itself.
 
-    model: str  # "fast", "precise" or an absolute path
-    device: str
-    threads: int
-    runtime: Runtime
+    Unpickling loads nothing, since an error there would kill a pool's worker and leave the pool waiting.
+    """
 
-    @classmethod
-    def of(
-        cls, model: str | os.PathLike[str], device: "str | torch.device", threads: int | None, runtime: Runtime
-    ) -> "ModelSpec":
+    def __init__(self, model: str | os.PathLike[str], device: Device, threads: int | None, runtime: Runtime) -> None:
         if runtime not in get_args(Runtime):
             raise ValueError(f"There is no runtime {runtime!r}: pass one of {', '.join(get_args(Runtime))}.")
-        if threads is None:
-            threads = default_threads()
-        elif not isinstance(threads, int) or threads < 1:
+        if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise ValueError(f"threads is {threads!r}: pass a whole number from 1 up, or None.")
-        name = str(model) if model in ("fast", "precise") else str(find_weights(model).resolve())
-        return cls(name, resolve_device(device), threads, runtime)
+        if runtime in ("int8", "onnx"):
+            if str(device) not in ("auto", "cpu"):
+                raise ValueError(f"runtime={runtime!r} runs on the CPU alone, and the device is {str(device)!r}.")
+            device = "cpu"
+        self.record, self.threads, self.runtime = find_model(model), threads or default_threads(), runtime
+        self._requested = str(device)
+        self._loaded: dict[int, tuple[str, Engine]] = {}
+        self._load()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": {}}
+
+    def __deepcopy__(self, memo: dict) -> "ModelSpec":
+        return self
+
+    @property
+    def model(self) -> str:
+        """The model's name, or its absolute path."""
+        return self.record.name
 
     @property
     def label(self) -> str:
@@ -77,44 +53,59 @@ class ModelSpec:
         path = Path(self.model)
         return f"{path.stem}-{digest(path)[:8]}" if path.is_absolute() and path.is_file() else path.name
 
-    def load(self) -> Engine:
-        changed = 0 if self.model == "precise" else find_weights(self.model).stat().st_mtime_ns
-        return _loader(os.getpid())(self, changed)
+    @property
+    def device(self) -> str:
+        return self._load()[0]
+
+    @property
+    def engine(self) -> Engine:
+        return self._load()[1]
+
+    def _load(self) -> tuple[str, Engine]:
+        if (process := os.getpid()) not in self._loaded:
+            device = choose_device(self._requested, trial=self._engine_on)
+            self._loaded[process] = device, self._engine_on(device)
+        return self._loaded[process]
+
+    def _engine_on(self, device: str) -> Engine:
+        return shared_engine(self.record, device, self.threads, self.runtime)
 
 
-@cache
-def _loader(process: int) -> Callable[[ModelSpec, int], Engine]:
-    """A forked process has its parent's engines without their threads: it must neither use them nor free them."""
-    return lru_cache(maxsize=8)(_load)
+_caches: dict[int, Any] = {}
+"""By process: a forked one has its parent's engines without their threads, so it must neither use nor free them."""
 
 
-def _load(spec: ModelSpec, changed: int) -> Engine:
-    if spec.model == "precise" or Path(spec.model).is_dir():
+def shared_engine(model: Model, device: str, threads: int, runtime: Runtime) -> Engine:
+    """The process's one engine with these settings, however many threads ask for it at once."""
+    lock, load = _caches.setdefault(os.getpid(), (threading.RLock(), lru_cache(maxsize=8)(_engine)))
+    with lock:
+        return load(model, device, threads, runtime, model.path and model.path.stat().st_mtime_ns)
+
+
+def _engine(model: Model, device: str, threads: int, runtime: Runtime, modified: int | None) -> Engine:
+    if model.kind == "sam":
         from ar_sdk.engines.sam import SamEngine
 
-        folder = None if spec.model == "precise" else Path(spec.model)
-        return SamEngine(folder, spec.device, replace(spec, model="fast").load())
-    path = find_weights(spec.model)
-    if path.suffix in OFFICIAL_SUFFIXES:
-        return OfficialEngine(_steps(spec, path, None))
-    config, _ = read_weights(path)
-    engine = NetworkEngine(_steps(spec, path, config))
-    if config.design == "paper":
-        engine.tuning = PAPER_TUNING
-    return engine
+        assert model.fallback
+        return SamEngine(model.path, device, shared_engine(MODELS[model.fallback], device, threads, runtime))
+    assert model.path
+    if model.kind == "official":
+        return OfficialEngine(_backend(model.path, None, device, threads, runtime), "paper")
+    config, _ = read_weights(model.path)
+    return NetworkEngine(_backend(model.path, config, device, threads, runtime), config.design)
 
 
-def _steps(spec: ModelSpec, path: Path, config: Config | None) -> Steps:
-    if spec.device != "cpu" or spec.runtime == "torch" or (config and not config.exportable):
-        import torch
-
-        from ar_sdk.engines.torch_steps import TorchSteps
-        from ar_sdk.networks.storage import load_network
+def _backend(weights: Path, config: Config | None, device: str, threads: int, runtime: Runtime) -> Backend:
+    if device != "cpu" or runtime == "torch" or (config and not config.exportable):
+        from ar_sdk.engines.torch_backend import TorchBackend
 
         # The official networks' unnormalised correlation can overflow in half precision.
-        half = spec.device != "cpu" and config is not None and config.design == "fast"
-        return TorchSteps(load_network(path), torch.device(spec.device), half)
+        return TorchBackend(weights, device, half=device != "cpu" and config is not None and config.design == "fast")
 
-    from ar_sdk.engines.onnx_steps import OnnxSteps
+    from ar_sdk.engines.onnx_backend import OnnxBackend
+    from ar_sdk.engines.onnx_graphs import prefers_int8
 
-    return OnnxSteps(path, spec.threads, quantised=spec.runtime == "auto")
+    backend = OnnxBackend(weights, threads, int8=runtime == "int8" or (runtime == "auto" and prefers_int8()))
+    if runtime == "int8" and backend.precision != "int8":
+        raise ValueError(f"{weights} has no int8 graph beside it that was made from it: pass runtime='auto'.")
+    return backend

@@ -1,8 +1,9 @@
-"""Alpha-Refine as an engine: crop, run the network's steps, and map the answer back to the frame."""
+"""Alpha-Refine as an engine: crop, run the network on a backend, and map the answer back to the frame."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import cv2
 import numpy as np
@@ -10,94 +11,100 @@ import numpy as np
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import crop, to_frame, to_window
 from ar_sdk.core.frames import Frame
-from ar_sdk.engines.base import Engine, Look, Query, Tuning
+from ar_sdk.core.results import Branch
+from ar_sdk.engines.base import Engine, Family, Prediction, Query
 from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-class Steps(Protocol):
-    """A network's three steps on some runtime. Each input and output of a step is that runtime's kind of array."""
+Array = TypeVar("Array")
+AnyArray: TypeAlias = "np.ndarray | Tensor"
+
+
+class Backend(ABC, Generic[Array]):
+    """A network's three steps on some runtime. Only the feature maps are that runtime's kind of array."""
 
     size: int  # the crop's side
     key_channels: int
     precision: str
     batch: int  # the most crops worth running at once
 
-    def crops(self, frame: Frame, windows: Sequence[Box]) -> Any: ...
+    @abstractmethod
+    def locate(self, crops: np.ndarray, templates: np.ndarray) -> tuple[list[list[float]], Array, Array]:
+        """For each crop its corners, score, presence and branch; then the keys and the fused feature maps."""
 
-    def stack(self, arrays: Sequence[Any]) -> Any:
-        """One batch, from the runtime's own arrays or numpy's."""
+    @abstractmethod
+    def pool(self, keys: Array, corners: Sequence[float]) -> np.ndarray:
+        """The template (1, C, GRID, GRID) of what lies between those corners of one crop."""
 
-    def locate(self, crops: Any, references: Any) -> tuple[list[list[float]], Any, Any]:
-        """For each crop its corners, score, presence and branch; then the keys and the fused features."""
+    @abstractmethod
+    def segment(self, crops: np.ndarray, fused: Array) -> np.ndarray:
+        """Mask logits (N, h, w)."""
 
-    def pool(self, keys: Any, corners: Sequence[float]) -> Any: ...
-
-    def segment(self, crops: Any, fused: Any) -> np.ndarray: ...
-
-
-def host_crops(frame: Frame, windows: Sequence[Box], size: int) -> np.ndarray:
-    return (
-        crop(frame, windows[0], size)[None] if len(windows) == 1 else np.stack([crop(frame, w, size) for w in windows])
-    )
+    def locate_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[np.ndarray]) -> "Tensor":
+        """See `Engine.predict_tensor`."""
+        raise ValueError("On a CPU, refine_tensor needs runtime='torch'.")
 
 
-class NetworkEngine(Engine):
-    def __init__(self, steps: Steps) -> None:
-        self.steps = steps
-        self._blank = np.zeros((steps.key_channels, GRID, GRID), np.float32)
+class NetworkFeatures(NamedTuple):
+    """Each is a batch of one."""
 
-    def _crop(self, frame: Frame, boxes: Sequence[Box]) -> tuple[Any, list[Box]]:
-        windows = [box.scaled(WINDOW) for box in boxes]
-        return self.steps.crops(frame, windows), windows
+    crop: np.ndarray
+    keys: AnyArray
+    fused: AnyArray
 
-    def reference(self, frame: Frame, box: Box) -> Any:
-        (look,) = self.look(frame, [Query(box, self._blank)])
-        return self.steps.pool(look.evidence[1], to_window(box, look.window))[0]
 
-    def look(self, frame: Frame, queries: Sequence[Query]) -> list[Look]:
-        looks, steps = [], self.steps
-        for start in range(0, len(queries), steps.batch):
-            boxes, references = zip(*queries[start : start + steps.batch], strict=True)
-            crops, windows = self._crop(frame, boxes)
-            rows, keys, fused = steps.locate(crops, steps.stack(references))
+def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
+class NetworkEngine(Engine[np.ndarray, NetworkFeatures]):
+    def __init__(self, backend: Backend, family: Family) -> None:
+        self.backend, self.family = backend, family
+        self._blank = np.zeros((backend.key_channels, GRID, GRID), np.float32)
+
+    def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
+        window = box.scaled(WINDOW)
+        return crop(frame, window, self.backend.size), window
+
+    def template(self, frame: Frame, box: Box) -> np.ndarray:
+        (prediction,) = self.predict(frame, [Query(box, self._blank)])
+        return self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]
+
+    def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
+        predictions, backend = [], self.backend
+        for start in range(0, len(queries), backend.batch):
+            boxes, templates = zip(*queries[start : start + backend.batch], strict=True)
+            crops, windows = zip(*(self._crop(frame, box) for box in boxes), strict=True)
+            rows, keys, fused = backend.locate(_stack(crops), _stack(templates))
             for i, (row, window) in enumerate(zip(rows, windows, strict=True)):
-                evidence = crops[i : i + 1], keys[i : i + 1], fused[i : i + 1]
-                looks.append(Look(to_frame(row[:4], window), row[4], row[5], BRANCHES[int(row[6])], window, evidence))
-        return looks
+                features = NetworkFeatures(crops[i][None], keys[i : i + 1], fused[i : i + 1])
+                branch = cast(Branch, BRANCHES[int(row[6])])
+                predictions.append(Prediction(to_frame(row[:4], window), row[4], row[5], branch, window, features))
+        return predictions
 
-    def mask_logits(self, look: Look) -> np.ndarray:
-        return self.steps.segment(look.evidence[0], look.evidence[2])[0]
+    def mask_logits(self, prediction: Prediction[NetworkFeatures]) -> np.ndarray:
+        return self.backend.segment(prediction.features.crop, prediction.features.fused)[0]
 
-
-PAPER_TUNING = Tuning(carry=math.inf, settle=0.0, recognise=0.5, defer=0.0)
-"""As in the paper: one pass round the coarse box."""
+    def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[np.ndarray]) -> "Tensor":
+        return self.backend.locate_tensor(frame, boxes, templates)
 
 
 class OfficialEngine(NetworkEngine):
     """Crops as the original code does, since its weights were trained on that."""
 
-    tuning = PAPER_TUNING
+    predict_tensor = Engine.predict_tensor  # whose crops would be ours
 
-    def _crop(self, frame: Frame, boxes: Sequence[Box]) -> tuple[Any, list[Box]]:
+    def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         # The pixels come from a rounded origin, but the answer is mapped back from the unrounded one.
-        windows = [Box(b.x - b.w / 2, b.y - b.h / 2, math.ceil(2 * b.w), math.ceil(2 * b.h)) for b in boxes]
-        return self.steps.stack(
-            [self._cut(frame, box, window) for box, window in zip(boxes, windows, strict=True)]
-        ), windows
-
-    def _cut(self, frame: Frame, box: Box, window: Box) -> np.ndarray:
-        (width, height), size, w, h = frame.size, self.steps.size, int(window.w), int(window.h)
+        (width, height), size, w, h = frame.size, self.backend.size, math.ceil(2 * box.w), math.ceil(2 * box.h)
+        window = Box(box.x - box.w / 2, box.y - box.h / 2, w, h)
         x, y = round(box.centre[0] - w / 2), round(box.centre[1] - h / 2)
-        left, top, right, bottom = (
-            max(x, 0),
-            max(y, 0),
-            min(x + w, width - 1),
-            min(y + h, height - 1),
-        )  # loses the last pixel
-        if (
-            right <= left or bottom <= top or w * h > 9 * width * height
-        ):  # where the original fails or runs out of memory
-            return crop(frame, window, size)
+        left, top = max(x, 0), max(y, 0)
+        right, bottom = min(x + w, width - 1), min(y + h, height - 1)  # the original loses the last pixel
+        if right <= left or bottom <= top or w * h > 9 * width * height:  # where it fails or runs out of memory
+            return crop(frame, window, size), window
         pixels = frame.to_rgb(frame.region(left, top, right, bottom))
         padded = cv2.copyMakeBorder(pixels, top - y, y + h - bottom, left - x, x + w - right, cv2.BORDER_CONSTANT)
-        return cv2.resize(padded, (size, size))
+        return cv2.resize(padded, (size, size)), window

@@ -1,22 +1,27 @@
-"""Finds the quickest ONNX graph for each step of a weight file, on this CPU."""
+"""Finds and opens ONNX graphs: those in the package, those beside a weight file, and those exported on first use."""
 
+import contextlib
+import os
 import re
-import timeit
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
 
+from ar_sdk import __version__
 from ar_sdk.engines.runtime import onnxruntime
-from ar_sdk.models.config import Config
-from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, digest, graph_path, int8_path, read_weights
+from ar_sdk.io.atomic import replacing
+from ar_sdk.models.registry import OFFICIAL_SUFFIXES
+from ar_sdk.models.weight_files import digest, graph_path, int8_path, read_weights
 
-Opener = Callable[[int], onnxruntime.InferenceSession]
-"""Opens a graph with that many threads."""
-MIN_GAIN = 1.25
-"""What int8 has to gain: enough that noise alone does not choose it."""
+CV_CPU_AVX2 = 11
+"""OpenCV's number for that instruction set. Its Python module has no name for it."""
+
+
+def prefers_int8() -> bool:
+    """Whether this CPU is of a kind on which int8 has been measured to be the faster."""
+    return cv2.checkHardwareSupport(CV_CPU_AVX2)
 
 
 def open_session(
@@ -34,49 +39,38 @@ def open_session(
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def float_graph(weights: Path, step: str) -> Opener:
-    """A packaged graph that fits the weights, or else an export, which takes seconds."""
-    if weights.suffix not in OFFICIAL_SUFFIXES and (opener := _packaged(*read_weights(weights), step)):
-        return opener
-    from ar_sdk.networks.storage import load_network
-    from ar_sdk.networks.winograd import use_winograd
-
-    network = load_network(weights)
-    if step == "locate":
-        use_winograd(network)
-    if opener := _packaged(network.config, {name: t.numpy() for name, t in network.state_dict().items()}, step):
-        return opener
-    from ar_sdk.export.graphs import export_step
-
-    return partial(open_session, export_step(network, step).SerializeToString())
+def cached_graph(name: str, export: Callable[[], bytes]) -> bytes:
+    """The graph that `export` makes, kept on disk for later runs. `name` must differ wherever the graph does."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    path = Path(os.environ.get("AR_SDK_CACHE") or caches / "ar-sdk").expanduser() / __version__ / f"{name}.onnx"
+    if path.is_file():
+        return path.read_bytes()
+    graph = export()
+    with contextlib.suppress(OSError), replacing(path) as temporary:  # a read-only home costs only the next export
+        temporary.write_bytes(graph)
+    return graph
 
 
-def _packaged(config: Config, tensors: dict[str, np.ndarray], step: str) -> Opener | None:
-    graph = graph_path(config, tensors, step)
-    return partial(open_session, graph.read_bytes(), tensors=tensors) if graph.exists() else None
+def float_session(weights: Path, step: str, threads: int) -> onnxruntime.InferenceSession:
+    """One step of a network in float32: from a packaged graph if one fits, or else from an export."""
+    if weights.suffix not in OFFICIAL_SUFFIXES:
+        config, tensors = read_weights(weights)
+        if (graph := graph_path(config, tensors, step)).exists():
+            return open_session(graph.read_bytes(), threads, tensors)
+
+    def export() -> bytes:
+        from ar_sdk.export.graphs import export_step
+        from ar_sdk.networks.storage import load_network
+
+        return export_step(load_network(weights), step).SerializeToString()
+
+    return open_session(cached_graph(f"{digest(weights)[:32]}.{step}", export), threads)
 
 
-def quickest_locate(weights: Path, threads: int) -> tuple[onnxruntime.InferenceSession, str]:
-    """With its precision: int8, if these weights have such a graph and this CPU runs it rightly and quickly."""
+def int8_session(weights: Path, threads: int) -> onnxruntime.InferenceSession | None:
+    """The quantised `locate`, if one was made from these weights, in the range that cannot overflow AVX2's sums."""
     if not int8_path(weights).exists():
-        return float_graph(weights, "locate")(threads), "float32"
-    quantised = partial(open_session, int8_path(weights).read_bytes())
-    session = quantised(threads)
+        return None
+    session = open_session(int8_path(weights).read_bytes(), threads)
     marks = session.get_modelmeta().custom_metadata_map
-    current = marks.get("weights") == digest(weights)
-    if current and __cpu_features__.get("AVX512VNNI"):
-        return session, "int8"
-    # Without VNNI full-range weights overflow, and no flag tells a quick integer unit from a slow one.
-    exact = float_graph(weights, "locate")
-    if current and marks.get("range") == "reduced" and _gain(exact(1), quantised(1)) > MIN_GAIN:
-        return session, "int8"
-    return exact(threads), "float32"
-
-
-def _gain(*sessions: onnxruntime.InferenceSession) -> float:
-    """float32's best time over int8's. They take turns on one thread, where other programs disturb them least."""
-    crops, reference = ((1, *each.shape[1:]) for each in sessions[0].get_inputs())
-    feed = {"crops": np.zeros(crops, np.uint8), "reference": np.zeros(reference, np.float32)}
-    timers = [timeit.Timer(partial(session.run, None, feed)) for session in sessions]
-    exact, rounded = np.min([[timer.timeit(1) for timer in timers] for _ in range(6)], 0)
-    return float(exact / rounded)
+    return session if (marks.get("weights"), marks.get("range")) == (digest(weights), "reduced") else None

@@ -12,7 +12,7 @@ from torch import Tensor
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import crop, to_frame, to_window
 from ar_sdk.core.frames import Frame
-from ar_sdk.engines.base import Engine, Look, Query, Tuning
+from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.networks.sam import Features, Memory, Sam
 
 SIZE = 448
@@ -23,13 +23,13 @@ SPECK = 0.02
 """A blob with under this share of the mask's area does not count towards the box."""
 
 
-class Reference(NamedTuple):
+class SamTemplate(NamedTuple):
     first: Memory
     recent: Memory | None
     drawn: tuple[float, float, float, float]  # the user's box, as fractions of the mask's box
 
 
-class Evidence(NamedTuple):
+class SamFeatures(NamedTuple):
     features: Features
     logits: Tensor
     token: Tensor
@@ -55,15 +55,14 @@ def mask_box(logits: Tensor, window: Box) -> Box | None:
     )
 
 
-class SamEngine(Engine):
-    tuning = Tuning(
-        doubt=0.65, trust=0.97, carry=0.4, retry=0.3, familiar=0.0, settle=0.4, sweep=1, recognise=0.5, defer=0.3
-    )
+class SamEngine(Engine[SamTemplate, SamFeatures]):
+    family = "sam"
+    search_windows = 1
 
-    def __init__(self, folder: Path | None, device: str, understudy: Engine) -> None:
-        self.sam, self.understudy = Sam(folder, device, SIZE), understudy
+    def __init__(self, folder: Path | None, device: str, fallback: Engine) -> None:
+        self.sam, self.fallback = Sam(folder, device, SIZE), fallback
 
-    def _read(self, frame: Frame, box: Box) -> tuple[Evidence, Box]:
+    def _read(self, frame: Frame, box: Box) -> tuple[SamFeatures, Box]:
         """Of SAM's readings of the box, take the one that fills it best, and nothing of it that lies outside."""
         window = window_round(box, frame)
         features, corners = self.sam.encode(crop(frame, window, SIZE)), to_window(box, window)
@@ -81,40 +80,44 @@ class SamEngine(Engine):
         logits = torch.where(inside, logits, -10.0)
         if not (logits > 0).any():
             logits = torch.where(inside, 10.0, -10.0)
-        return Evidence(features, logits, token), window
+        return SamFeatures(features, logits, token), window
 
     def cut_out(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         """Mask logits of what is in the box, and the window that they span."""
-        evidence, window = self._read(frame, box)
-        return evidence.logits.cpu().numpy(), window
+        kept, window = self._read(frame, box)
+        return kept.logits.cpu().numpy(), window
 
-    def reference(self, frame: Frame, box: Box) -> Reference:
+    def template(self, frame: Frame, box: Box) -> SamTemplate:
         (features, logits, token), window = self._read(frame, box)
         found = mask_box(logits, window) or box
-        return Reference(self.sam.memorise(features, 100 * logits, token), None, to_window(box, found))
+        return SamTemplate(self.sam.memorise(features, 100 * logits, token), None, to_window(box, found))
 
-    def look(self, frame: Frame, queries: Sequence[Query]) -> list[Look]:
-        return [self._look(frame, *query) for query in queries]
+    def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[SamFeatures]]:
+        return [self._predict(frame, *query) for query in queries]
 
-    def _look(self, frame: Frame, box: Box, reference: Reference) -> Look:
+    def _predict(self, frame: Frame, box: Box, template: SamTemplate) -> Prediction[SamFeatures]:
         window = window_round(box, frame)
         features = self.sam.encode(crop(frame, window, SIZE))
-        masks = self.sam.recall(features, reference.first, reference.recent)
+        masks = self.sam.recall(features, template.first, template.recent)
         best = int(masks.quality.argmax())
-        evidence = Evidence(features, masks.logits[0, best], masks.tokens[0, best])
-        if (found := mask_box(evidence.logits, window)) is None:
-            return Look(box, 0.0, 0.0, "mask", window, evidence)
-        return Look(
-            to_frame(reference.drawn, found),
+        kept = SamFeatures(features, masks.logits[0, best], masks.tokens[0, best])
+        if (found := mask_box(kept.logits, window)) is None:
+            return Prediction(box, 0.0, 0.0, "mask", window, kept)
+        return Prediction(
+            to_frame(template.drawn, found),
             float(masks.quality[0, best] * masks.presence),
             float(masks.presence),
             "mask",
             window,
-            evidence,
+            kept,
         )
 
-    def remember(self, reference: Reference, look: Look) -> Reference:
-        return reference._replace(recent=self.sam.memorise(*look.evidence)) if look.score >= VERIFIED else reference
+    def remember(self, template: SamTemplate, prediction: Prediction[SamFeatures]) -> SamTemplate:
+        return (
+            template._replace(recent=self.sam.memorise(*prediction.features))
+            if prediction.score >= VERIFIED
+            else template
+        )
 
-    def mask_logits(self, look: Look) -> np.ndarray:
-        return look.evidence.logits.cpu().numpy()
+    def mask_logits(self, prediction: Prediction[SamFeatures]) -> np.ndarray:
+        return prediction.features.logits.cpu().numpy()

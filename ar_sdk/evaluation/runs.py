@@ -18,7 +18,7 @@ from ar_sdk.datasets.sequences import Sequence
 from ar_sdk.formats.box_files import read_box_file, read_boxes
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.video import Source
-from ar_sdk.models.weight_files import packaged
+from ar_sdk.models.registry import packaged
 from ar_sdk.refinement.refiner import MultiRefiner, Refiner
 from ar_sdk.refinement.replay import refine_stored
 

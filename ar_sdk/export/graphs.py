@@ -12,10 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ar_sdk.models.config import CONFIGS, WINDOW
-from ar_sdk.models.weight_files import graph_path, packaged
+from ar_sdk.models.registry import packaged
+from ar_sdk.models.weight_files import graph_path
 from ar_sdk.networks.alpha_refine import Located, Network, build
-from ar_sdk.networks.official import OfficialNetwork
-from ar_sdk.networks.winograd import use_winograd
 
 INPUTS = {"locate": ["crops", "reference"], "pool": ["keys", "boxes"], "segment": ["crops", "fused"]}
 OUTPUTS = {"locate": list(Located._fields), "pool": ["references"], "segment": ["logits"]}
@@ -56,7 +55,8 @@ def _quietly() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield
     finally:
         logger.setLevel(level)
@@ -123,15 +123,12 @@ def export_whole(network: Network) -> onnx.ModelProto:
 
 
 def package_graphs() -> None:
-    """Rewrite the packaged graphs: of the default network, wide and thin, and of the official AR34 and AR18."""
+    """Rewrite the packaged graphs: of the default network, wide and thin."""
     for old in packaged("").glob("resnet*.onnx"):
         old.unlink()
-    ours = [build(replace(CONFIGS["fast"], backbone=name)) for name in ("resnet16", "resnet16-thin")]
-    for network in (*ours, OfficialNetwork("resnet34", False), OfficialNetwork("resnet18", True)):
-        network.eval().requires_grad_(False)
-        for step in ("pool", "segment", "locate"):
-            if step == "locate" and network not in ours:  # ours have to load without torch
-                use_winograd(network)
+    for backbone in ("resnet16", "resnet16-thin"):
+        network = build(replace(CONFIGS["fast"], backbone=backbone)).eval().requires_grad_(False)
+        for step in INPUTS:
             graph = export_step(network, step, weights=False)
             graph_path(network.config, network.state_dict(), step).write_bytes(graph.SerializeToString())
 

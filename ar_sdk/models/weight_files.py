@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +14,19 @@ from safetensors.numpy import save
 
 from ar_sdk.io.atomic import replacing
 from ar_sdk.models.config import Config
+from ar_sdk.models.registry import DEFAULT_MODEL, find_model, packaged
 
 FORMAT = "ar-sdk-weights/1"
-OFFICIAL_SUFFIXES = (".tar", ".pth", ".pt")
-
-
-def packaged(name: str) -> Path:
-    return Path(str(resources.files("ar_sdk.weights") / name))
 
 
 def find_weights(model: str | os.PathLike[str]) -> Path:
-    path = packaged("fast.safetensors") if model == "fast" else Path(model).expanduser()
-    if not path.exists():
-        raise FileNotFoundError(
-            f"There is no model {str(model)!r}: pass 'fast', 'precise' or the path of a weight file."
+    """The weight file of a model that is one network."""
+    record = find_model(model)
+    if record.kind == "sam" or record.path is None:
+        raise ValueError(
+            f"{model} is built on SAM 2.1, and is not one network: choose {DEFAULT_MODEL} or a weight file."
         )
-    return path
+    return record.path
 
 
 def int8_path(weights: Path) -> Path:

@@ -71,9 +71,6 @@ class Detr:
         confidences, labels = out.logits.float().softmax(2)[..., :-1].max(2)
         boxes = out.pred_boxes.cpu().numpy() * np.array([frame.shape[1::-1] * 2 for frame in frames])[:, None]
         return [
-            [
-                Detection(Box.from_centre(*box), sure, self.labels[label])
-                for box, sure, label in zip(*rows, strict=True)
-            ]
+            [Detection(Box.from_centre(*box), sure, self.labels[label]) for box, sure, label in zip(*rows, strict=True)]
             for rows in zip(boxes.tolist(), confidences.tolist(), labels.tolist(), strict=True)
         ]

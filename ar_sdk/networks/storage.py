@@ -4,7 +4,8 @@ from pathlib import Path
 
 import torch
 
-from ar_sdk.models.weight_files import OFFICIAL_SUFFIXES, read_weights, write_weights
+from ar_sdk.models.registry import OFFICIAL_SUFFIXES
+from ar_sdk.models.weight_files import read_weights, write_weights
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.official import load_official
 

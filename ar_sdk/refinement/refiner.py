@@ -1,5 +1,6 @@
 """The public refiners: `Refiner` for one object and `MultiRefiner` for many in one frame."""
 
+import copy
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
@@ -8,25 +9,29 @@ import numpy as np
 
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.crops import paste_mask
+from ar_sdk.core.devices import Device
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
-from ar_sdk.core.results import Branch, Result
-from ar_sdk.engines.base import Look, Query
+from ar_sdk.core.results import Result
+from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.loading import ModelSpec, Runtime
-from ar_sdk.engines.network import OfficialEngine
-from ar_sdk.refinement.guard import Target, Verdict, decide
+from ar_sdk.models.registry import DEFAULT_MODEL
+from ar_sdk.refinement import policy
+from ar_sdk.refinement.batching import Decision, run_batched
+from ar_sdk.refinement.state import ObjectState, Refinement
 
 if TYPE_CHECKING:
     import torch
 
 Id = TypeVar("Id", bound=Hashable)
+Same = TypeVar("Same")
 MAX_OBJECTS = 10_000
 
 
 class _Base:
     def __init__(
         self,
-        model: str | os.PathLike[str] = "fast",
-        device: "str | torch.device" = "auto",
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        device: Device = "auto",
         guard: bool = True,
         *,
         color_order: ColorOrder = "rgb",
@@ -41,37 +46,45 @@ class _Base:
                 each answer is the network's raw box from one pass, and may be empty.
             color_order: "rgb", or "bgr" for OpenCV's frames.
             threads: For ONNX Runtime. The default is one for each core, up to four. Torch keeps its own setting.
-            runtime: "auto" takes the fastest, which is int8 on a CPU that gains by it. "onnx" and
-                "torch" run in float32 on a CPU.
+            runtime: "auto" takes the fastest, which on a CPU with AVX2 is "int8". "onnx" and "torch" run in float32
+                on a CPU. "int8" and "onnx" use the CPU even where there is a GPU.
         """
         if str(color_order).lower() not in get_args(ColorOrder):
             raise ValueError(f"color_order is {color_order!r}: pass 'rgb' or 'bgr'.")
         self.guard, self.color_order = guard, cast(ColorOrder, color_order.lower())
-        self.spec = ModelSpec.of(model, device, threads, runtime)
-        self.engine = self.spec.load()
+        self.spec = ModelSpec(model, device, threads, runtime)
+        self._objects: dict[Any, ObjectState] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "engine"}
+    def __copy__(self: Same) -> Same:
+        """A copy shares the weights, and has a state of its own."""
+        return copy.deepcopy(self)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.engine = self.spec.load()
+    @property
+    def engine(self) -> Engine:
+        return self.spec.engine
 
-    def _decide(self, frame: Frame, targets: Sequence[Target], boxes: Sequence[Box]) -> list[Verdict]:
-        pairs = zip(targets, boxes, strict=True)
-        decisions = [
-            target.guarded(self.engine, frame, box) if self.guard else target.raw(box) for target, box in pairs
-        ]
-        return decide(self.engine, frame, decisions)
+    def _judge(self, frame: Frame, boxes: Mapping[Any, Box]) -> list[Refinement]:
+        engine = self.engine
+        return run_batched(engine, frame, [self._decision(engine, frame, key, box) for key, box in boxes.items()])
 
-    def with_mask(self, frame: Any, verdict: Verdict) -> Result:
+    def _decision(self, engine: Engine, frame: Frame, key: Any, coarse: Box) -> Decision[Refinement]:
+        if not coarse.touches(frame.size):
+            if key in self._objects:
+                self._objects[key].last = None
+            return Refinement.absent(coarse)
+        if key not in self._objects:
+            self._objects[key] = policy.begin(engine, frame, coarse)
+        state = self._objects[key]
+        return (yield from policy.guarded(state, engine, frame, coarse) if self.guard else policy.raw(state, coarse))
+
+    def with_mask(self, frame: Any, verdict: Refinement) -> Result:
         """Complete what `judge` said of this frame."""
         frame = as_frame(frame, self.color_order)
-        if verdict.look is None:
+        if verdict.prediction is None:
             mask = np.zeros(frame.size[::-1], bool)
         else:
-            mask = paste_mask(self.engine.mask_logits(verdict.look), verdict.look.window, frame.size)
-        return Result(verdict.box, verdict.score, mask, cast(Branch, verdict.branch), verdict.present)
+            mask = paste_mask(self.engine.mask_logits(verdict.prediction), verdict.prediction.window, frame.size)
+        return Result(verdict.box, verdict.score, mask, verdict.branch, verdict.present)
 
 
 class Refiner(_Base):
@@ -80,15 +93,13 @@ class Refiner(_Base):
     A frame is an array, a tensor or a PIL image. A box is any four numbers: x, y, w, h in the frame's pixels.
     """
 
-    _target: Target | None = None
-
     def initialize(self, frame: Any, box: Any) -> None:
         """Take the object at `box` as the one to refine, forgetting any earlier one."""
         frame = as_frame(frame, self.color_order)
-        self._target = Target.at(self.engine, frame, as_box(box, frame.size))
+        self._objects[None] = policy.begin(self.engine, frame, as_box(box, frame.size))
 
     def refine(self, frame: Any, coarse_box: Any) -> Box:
-        """The object's tight box. Without `initialize`, the first call's frame and box become the reference."""
+        """The object's tight box. Without `initialize`, the first call's frame and box become the template."""
         return self.judge(frame, coarse_box).box
 
     def predict(self, frame: Any, coarse_box: Any) -> Result:
@@ -96,45 +107,37 @@ class Refiner(_Base):
         frame = as_frame(frame, self.color_order)
         return self.with_mask(frame, self.judge(frame, coarse_box))
 
-    def judge(self, frame: Any, coarse_box: Any) -> Verdict:
+    def judge(self, frame: Any, coarse_box: Any) -> Refinement:
         """As `predict`, without paying for the mask."""
         frame = as_frame(frame, self.color_order)
-        box = as_box(coarse_box, frame.size)
-        if self._target is None:
-            self._target = Target.at(self.engine, frame, box)
-        return self._decide(frame, [self._target], [box])[0]
+        return self._judge(frame, {None: as_box(coarse_box)})[0]
 
-    def search(self, frame: Frame, boxes: Sequence[Box]) -> list[Look]:
-        """Look for the initialised object round each of `boxes`, changing no state."""
-        assert self._target is not None
-        return self.engine.look(frame, [Query(box, self._target.reference) for box in boxes])
+    def search(self, frame: Frame, boxes: Sequence[Box]) -> list[Prediction]:
+        """Search for the initialised object round each of `boxes`, changing no state."""
+        return self.engine.predict(frame, [Query(box, self._objects[None].template) for box in boxes])
 
 
 class MultiRefiner(_Base, Generic[Id]):
     """Tightens many objects' boxes in one batch. Each gets the box that a `Refiner` of its own would give it."""
 
     @property
-    def _targets(self) -> dict[Id, Target]:
-        return cast(dict[Id, Target], vars(self).setdefault("targets", {}))
-
-    @property
     def ids(self) -> list[Id]:
-        return list(self._targets)
+        return list(self._objects)
 
     def initialize(self, frame: Any, boxes: Mapping[Id, Any]) -> None:
-        """Add these objects, or replace their references. Others are left alone."""
+        """Add these objects, or replace their templates. Others are left alone."""
         frame = as_frame(frame, self.color_order)
-        self._targets.update(
-            {key: Target.at(self.engine, frame, box) for key, box in self._check(frame, boxes).items()}
+        self._objects.update(
+            {key: policy.begin(self.engine, frame, box) for key, box in self._check(boxes, frame.size).items()}
         )
 
     def remove(self, *ids: Id) -> None:
-        """Forget these objects, and free their references."""
+        """Forget these objects, and free their templates."""
         for key in ids:
-            self._targets.pop(key, None)
+            self._objects.pop(key, None)
 
     def refine(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Box]:
-        """Tight boxes for these objects. An unknown id joins with this box as its reference; one left out waits."""
+        """Tight boxes for these objects. A new id takes this box as its template. Other objects keep their state."""
         return {key: verdict.box for key, verdict in self.judge(frame, coarse_boxes).items()}
 
     def predict(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Result]:
@@ -142,40 +145,36 @@ class MultiRefiner(_Base, Generic[Id]):
         frame = as_frame(frame, self.color_order)
         return {key: self.with_mask(frame, verdict) for key, verdict in self.judge(frame, coarse_boxes).items()}
 
-    def judge(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Verdict]:
+    def judge(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Refinement]:
         """As `predict`, without paying for the masks."""
         frame = as_frame(frame, self.color_order)
-        boxes, targets = self._check(frame, coarse_boxes), self._targets
-        targets.update({key: Target.at(self.engine, frame, box) for key, box in boxes.items() if key not in targets})
-        return dict(zip(boxes, self._decide(frame, [targets[key] for key in boxes], list(boxes.values())), strict=True))
+        boxes = self._check(coarse_boxes)
+        return dict(zip(boxes, self._judge(frame, boxes), strict=True))
 
     def refine_tensor(self, frame: Any, ids: Sequence[Id], coarse_boxes: "torch.Tensor") -> "torch.Tensor":
         """Raw boxes (N, 4) for initialised objects, as a tensor, with no synchronisation when all is on the GPU.
 
-        Looking at the boxes would synchronise, so they are neither checked nor guarded. On a CPU it needs
-        `runtime="torch"`.
+        Looking at the boxes would synchronise, so they are neither checked nor guarded. For the same reason a
+        float frame on the GPU that is not from 0 to 1 gives NaN boxes. On a CPU it needs `runtime="torch"`.
         """
-        steps = getattr(self.engine, "steps", None)
-        if steps is None or not hasattr(steps, "raw_boxes") or isinstance(self.engine, OfficialEngine):
-            raise ValueError("refine_tensor needs a network of ours, on CUDA or with runtime='torch'.")
-        if not set(ids) <= self._targets.keys() or tuple(coarse_boxes.shape) != (len(ids), 4):
+        if not set(ids) <= self._objects.keys() or tuple(coarse_boxes.shape) != (len(ids), 4):
             raise ValueError(f"Pass one box for each of the {len(ids)} ids, and initialize those objects first.")
         if not ids:
             return coarse_boxes.float()
-        references = steps.stack([self._targets[key].reference for key in ids])
-        return steps.raw_boxes(as_frame(frame, self.color_order), coarse_boxes.to(steps.device), references)
+        templates = [self._objects[key].template for key in ids]
+        return self.engine.predict_tensor(as_frame(frame, self.color_order), coarse_boxes, templates)
 
-    def _check(self, frame: Frame, boxes: Mapping[Id, Any]) -> dict[Id, Box]:
+    def _check(self, boxes: Mapping[Id, Any], frame_size: tuple[int, int] | None = None) -> dict[Id, Box]:
         if not isinstance(boxes, Mapping):
             raise ValueError(
                 f"The boxes are of type {type(boxes).__name__}: pass a dict from each object's id to its box."
             )
-        if len(self._targets.keys() | boxes.keys()) > MAX_OBJECTS:
+        if len(self._objects.keys() | boxes.keys()) > MAX_OBJECTS:
             raise ValueError(f"That makes over {MAX_OBJECTS} objects: call remove(id) for those that have left.")
         checked = {}
         for key, box in boxes.items():
             try:
-                checked[key] = as_box(box, frame.size)
+                checked[key] = as_box(box, frame_size)
             except ValueError as error:
                 raise ValueError(f"Object {key!r}: {error}") from None
         return checked

@@ -12,8 +12,10 @@ from ar_sdk.core.boxes import as_box
 from ar_sdk.core.crops import paste_mask
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
 from ar_sdk.core.results import Reason, Segment, Segmentation
-from ar_sdk.engines.sam import SamEngine
+from ar_sdk.engines.base import Engine
+from ar_sdk.engines.loading import Runtime
 from ar_sdk.io.masks import MAX_LABEL
+from ar_sdk.models.registry import DEFAULT_MODEL, PRECISE
 from ar_sdk.networks.detector import Detection, Detr
 from ar_sdk.networks.embedder import Embedder
 from ar_sdk.refinement.refiner import Refiner
@@ -47,7 +49,7 @@ class Segmenter:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "fast",
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
         device: str = "auto",
         *,
         detector: Detector | None = None,
@@ -57,6 +59,7 @@ class Segmenter:
         detect_every: int = 8,
         color_order: ColorOrder = "rgb",
         threads: int | None = None,
+        runtime: Runtime = "auto",
         verify: bool = True,
         update: bool = True,
         rescore: bool = True,
@@ -73,7 +76,7 @@ class Segmenter:
         """
         if not 1 <= max_objects <= MAX_LABEL or detect_every < 1:
             raise ValueError(f"max_objects must be from 1 to {MAX_LABEL}, and detect_every from 1 up.")
-        self._models = Models(str(model), device=device, threads=threads, color_order=color_order)
+        self._models = Models(str(model), device=device, threads=threads, runtime=runtime, color_order=color_order)
         self.classes = {classes} if isinstance(classes, str) else set(classes or ())
         if detector is None:
             detector = Detr(self._models.device)
@@ -224,10 +227,8 @@ class Segmenter:
                 tracks[lost].absent_for = PATIENCE
 
     @cached_property
-    def _sam(self) -> SamEngine:
-        engine = (self._models.refiner if self._models.uses_sam else Refiner("precise", self._models.device)).engine
-        assert isinstance(engine, SamEngine)
-        return engine
+    def _sam(self) -> Engine:
+        return (self._models.refiner if self._models.uses_sam else Refiner(PRECISE.name, self._models.device)).engine
 
     def _mask_of(self, frame: Frame, region: Any) -> np.ndarray:
         if isinstance(region, Detection):

@@ -11,8 +11,9 @@ from torch import Tensor
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import paste_logits, reframe, resample
 from ar_sdk.core.frames import Frame, as_frame, mask_frame
-from ar_sdk.engines.base import Look, Query
-from ar_sdk.engines.network import NetworkEngine
+from ar_sdk.engines.base import Prediction, Query
+from ar_sdk.engines.network import NetworkFeatures
+from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refinement.refiner import Refiner
@@ -57,21 +58,21 @@ class Models:
 
     def __init__(self, model: str, **settings: Any) -> None:
         self.refiner = Refiner(model, **settings)
-        self.uses_sam = not isinstance(self.refiner.engine, NetworkEngine)
-        self.guide, self.device = self.refiner.engine.understudy or self.refiner.engine, self.refiner.spec.device
-        self.network = load_network(find_weights("fast" if self.uses_sam else model)).to(self.device)
+        self.uses_sam = self.refiner.spec.record.kind == "sam"
+        self.guide, self.device = self.refiner.engine.fallback or self.refiner.engine, self.refiner.spec.device
+        self.network = load_network(find_weights(DEFAULT_MODEL if self.uses_sam else model)).to(self.device)
         if not self.network.config.segmenter:
             raise ValueError(f"{model} has no segmentation network: train it with `ar-sdk train --segmenter`.")
 
-    def evidence(self, look: Look) -> list[Tensor]:
+    def tensors(self, prediction: Prediction[NetworkFeatures]) -> list[Tensor]:
         """The crop, the keys and the fused features."""
-        crops, keys, fused = (torch.as_tensor(each, device=self.device) for each in look.evidence)
+        crops, keys, fused = (torch.as_tensor(each, device=self.device) for each in prediction.features)
         return [crops, keys.float(), fused.float()]
 
-    def labels(self, mask: np.ndarray, look: Look) -> Tensor:
-        """The share of each feature cell in the look's window that the mask covers."""
-        side = look.evidence[1].shape[-1]
-        cells = resample(mask_frame(mask), look.window, (side, side), 4)[..., 0]
+    def labels(self, mask: np.ndarray, prediction: Prediction[NetworkFeatures]) -> Tensor:
+        """The share of each feature cell in the prediction's window that the mask covers."""
+        side = prediction.features.keys.shape[-1]
+        cells = resample(mask_frame(mask), prediction.window, (side, side), 4)[..., 0]
         return torch.tensor(cells[None] / 255, dtype=torch.float32, device=self.device)
 
 
@@ -89,45 +90,47 @@ class Track:
             boxes = [
                 box._replace(x=box.x + x * box.w, y=box.y + y * box.h).scaled(scale) for x, y, scale in AUGMENTATIONS
             ]
-            for look in models.guide.look(pixels, [Query(each, self._reference) for each in boxes]):
-                features.append(models.evidence(look)[1])
-                labels.append(models.labels(shape, look))
+            for prediction in models.guide.predict(pixels, [Query(each, self._template) for each in boxes]):
+                features.append(models.tensors(prediction)[1])
+                labels.append(models.labels(shape, prediction))
         self.memory = Memory(torch.cat(features), torch.cat(labels))
 
     def restart(self, frame: Frame, mask: np.ndarray, embedding: np.ndarray) -> None:
         """Follow the object from this mask on, keeping its appearance model."""
         self.box, self.embedding, self.absent_for = mask_bounds(mask), embedding, 0
         self.follower.start(frame, self.box)
-        self._reference = self.models.guide.reference(frame, self.box)
+        self._template = self.models.guide.template(frame, self.box)
         self.settle(frame, mask)
 
     def settle(self, frame: Frame, mask: np.ndarray) -> None:
         """Take this as the frame's final mask. SAM has a memory of its own for that."""
         self._trace = None if self.models.uses_sam else Trace(frame, self.box, mask)
 
-    def _look(self, frame: Frame) -> Look:
-        return self.models.guide.look(frame, [Query(self.box, self._reference)])[0]
+    def _predict(self, frame: Frame) -> Prediction[NetworkFeatures]:
+        return self.models.guide.predict(frame, [Query(self.box, self._template)])[0]
 
     def follow(self, frame: Frame) -> Cut | None:
-        models, verdict = self.models, self.follower.advance(frame).verdict
-        if verdict is None or verdict.look is None:
+        models, refinement = self.models, self.follower.advance(frame).verdict
+        if refinement is None or refinement.prediction is None:
             self.absent_for, self._trace = self.absent_for + 1, None
             return None
-        self.box, self.absent_for = verdict.box, 0
-        look = self._look(frame)  # centred on the object, as the samples in memory are
-        crops, keys, fused = models.evidence(look)
+        self.box, self.absent_for = refinement.box, 0
+        prediction = self._predict(frame)  # centred on the object, as the samples in memory are
+        crops, keys, fused = models.tensors(prediction)
         scores = self.memory.scores(keys)
         if models.uses_sam:
-            logits, window = models.refiner.engine.mask_logits(verdict.look), verdict.look.window
+            logits, window = models.refiner.engine.mask_logits(refinement.prediction), refinement.prediction.window
             opinion = (GUIDANCE * (scores[0].clamp(0, 1) - 0.5)).cpu().numpy()
-            logits = logits + reframe(opinion, look.window, window, (len(logits), len(logits)))
+            logits = logits + reframe(opinion, prediction.window, window, (len(logits), len(logits)))
         else:
-            logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), look.window
+            logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), prediction.window
             if self._trace:
                 carried, window = self._trace.into(frame, self.box)
-                logits = reframe(logits, look.window, window, (len(carried), len(carried))) + PERSISTENCE * carried
-        return Cut(*paste_logits(logits, window, frame.size), verdict.score)
+                logits = (
+                    reframe(logits, prediction.window, window, (len(carried), len(carried))) + PERSISTENCE * carried
+                )
+        return Cut(*paste_logits(logits, window, frame.size), refinement.score)
 
     def learn(self, frame: Frame, mask: np.ndarray, verified: bool) -> None:
-        look = self._look(frame)
-        self.memory.add(self.models.evidence(look)[1], self.models.labels(mask, look), verified)
+        prediction = self._predict(frame)
+        self.memory.add(self.models.tensors(prediction)[1], self.models.labels(mask, prediction), verified)

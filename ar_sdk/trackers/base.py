@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.refinement.guard import Verdict
 from ar_sdk.refinement.refiner import Refiner
+from ar_sdk.refinement.state import Refinement
 
 
 class Tracked(NamedTuple):
     box: Box | None  # None when the tracker has no box for this frame
     coarse: Box | None  # before refinement
-    verdict: Verdict | None  # the refiner's, if it ran
+    verdict: Refinement | None  # the refiner's, if it ran
 
 
 class Tracking(ABC):

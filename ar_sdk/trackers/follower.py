@@ -52,7 +52,7 @@ class Follower(Tracking):
 
     def _search(self, frame: Frame, guess: Box, score: float) -> Box | None:
         """Look near the guess. While the object stays lost, every other frame looks over the whole frame instead."""
-        count, (x, y), (_, _, w, h) = self.refiner.engine.tuning.sweep, guess.centre, self._sure
+        count, (x, y), (_, _, w, h) = self.refiner.engine.search_windows, guess.centre, self._sure
         if far := self.roam and self._lost >= 3 and self._lost % 2 == 1:
             self._swept += count
             steps = range(self._swept, self._swept + count)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from ar_sdk.core.boxes import Box, as_box, overlaps
 from ar_sdk.core.crops import resample, samples_per_pixel
+from ar_sdk.core.devices import choose_device
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
-from ar_sdk.engines.loading import resolve_device
 from ar_sdk.networks.mdnet import Classifier, FastFeatures, VggFeatures
 
 PADDING = 1.2
@@ -57,7 +57,7 @@ class RTMDNet:
         seed: int = 0,
         color_order: ColorOrder = "rgb",
     ) -> None:
-        self.device, self.seed, self.color_order = torch.device(resolve_device(device)), seed, color_order
+        self.device, self.seed, self.color_order = torch.device(choose_device(device)), seed, color_order
         self.features = VggFeatures(Path(weights)) if weights else FastFeatures()
         self.features.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

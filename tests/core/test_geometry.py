@@ -5,7 +5,7 @@ import torch
 
 from ar_sdk.core.boxes import Box, overlaps
 from ar_sdk.core.crops import crop, paste_mask, samples_per_pixel, to_frame, to_window
-from ar_sdk.core.device_crops import crop_windows
+from ar_sdk.core.device_crops import crop_windows, device_image
 from ar_sdk.core.frames import Frame, as_frame
 
 
@@ -28,9 +28,8 @@ def test_a_spot_lands_in_the_crop_where_the_mapping_says(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_device_crop_equals_the_host_crop(seed, shots):
     window, pixels, bgr = random_window(np.random.default_rng(seed)), shots[0].pixels, seed % 2 == 0
-    on_device = crop_windows(
-        Frame(torch.from_numpy(pixels), (854, 480), bgr), [window], 64, samples_per_pixel(window, 64)
-    )
+    image = device_image(Frame(torch.from_numpy(pixels), (854, 480), bgr))
+    on_device = crop_windows(image, torch.tensor([window]).float(), 64, samples_per_pixel(window, 64))
     on_host = crop(as_frame(pixels, "bgr" if bgr else "rgb"), window, 64)
     assert np.abs(on_device[0].numpy().astype(int) - on_host).max() <= 3
 

@@ -1,29 +1,26 @@
-import contextlib
 import json
 import lzma
 import shutil
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import onnx
 import pytest
 import torch
 
-from ar_sdk import MultiRefiner, Refiner
-from ar_sdk.core.frames import Frame
+from ar_sdk import Refiner
 from ar_sdk.engines import onnx_graphs
 from ar_sdk.engines.runtime import onnxruntime
-from ar_sdk.engines.torch_steps import TorchSteps
 from ar_sdk.io.images import read_image
 from ar_sdk.models.config import CONFIGS
-from ar_sdk.models.weight_files import digest, graph_path, int8_path, packaged, read_weights, write_weights
+from ar_sdk.models.registry import packaged
+from ar_sdk.models.weight_files import digest, graph_path, int8_path, read_weights, write_weights
 from ar_sdk.networks.alpha_refine import build
-from ar_sdk.networks.storage import load_network, save_network
-from ar_sdk.networks.winograd import Winograd
-from tests.conftest import follow, loose
+from ar_sdk.networks.storage import save_network
+from tests.conftest import follow
 
 FAST = packaged("fast.safetensors")
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
 def test_the_packaged_graphs_agree_with_torch(shots):
@@ -40,7 +37,7 @@ def test_the_int8_graph_belongs_to_the_packaged_weights_and_to_no_others(shots, 
     config, tensors = read_weights(FAST)
     write_weights(tmp_path / "other.safetensors", config, tensors | {"position": 0 * tensors["position"]})
     shutil.copy(int8_path(FAST), tmp_path / "other.int8.onnx")
-    assert Refiner(tmp_path / "other.safetensors", "cpu").engine.steps.precision == "float32"
+    assert Refiner(tmp_path / "other.safetensors", "cpu").engine.backend.precision == "float32"
 
 
 @pytest.mark.parametrize(
@@ -61,73 +58,9 @@ def test_the_int8_weights_cannot_overflow_a_16_bit_sum_of_two():
     assert 2 * 255 * max(np.abs(each.astype(int)).max() for each in kernels if each.dtype == np.int8) < 2**15
 
 
-@pytest.mark.parametrize(
-    ("vnni", "reduced", "needed", "precision"),
-    [
-        (True, False, np.inf, "int8"),
-        (False, False, 0, "float32"),
-        (False, True, 0, "int8"),
-        (False, True, np.inf, "float32"),
-    ],
-)
-def test_int8_runs_only_where_it_is_right_and_quicker(vnni, reduced, needed, precision, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_graphs, "__cpu_features__", {"AVX512VNNI": vnni})
-    monkeypatch.setattr(onnx_graphs, "MIN_GAIN", needed)
-    graph, path = onnx.load(int8_path(FAST)), shutil.copy(FAST, tmp_path / "net.safetensors")
-    if not reduced:  # as 0.2.0 marked its graphs
-        onnx.helper.set_model_props(graph, {"weights": digest(FAST)})
-    onnx.save(graph, int8_path(path))
-    assert Refiner(path, "cpu").engine.steps.precision == precision
-
-
-@pytest.mark.parametrize("side", [4, 16, 20])
-def test_winograd_gives_the_convolutions_sums(side):
-    torch.manual_seed(side)
-    conv, maps = torch.nn.Conv2d(5, 7, 3, padding=1), torch.randn(3, 5, side, side)
-    torch.testing.assert_close(Winograd(conv, side)(maps), conv(maps), atol=2e-5, rtol=0)
-
-
-def test_half_precision_keeps_the_boxes(shots):
-    half = Refiner(device="cpu", guard=False)
-    half.engine = type(half.engine)(TorchSteps(load_network(FAST), torch.device("cpu"), half=True))
-    assert np.abs(follow(half, shots[:3]) - follow(Refiner(runtime="torch", guard=False), shots[:3])).mean() < 0.5
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
-def test_tensors_in_and_out(shots, device):
-    many, coarse = MultiRefiner(device=device, runtime="torch", guard=False), loose(shots[2].box)
-    many.initialize(shots[0].pixels, {"a": shots[0].box, "b": shots[0].box})
-    frame, boxes = torch.from_numpy(shots[2].pixels).to(device), torch.tensor([coarse, shots[2].box], device=device)
-    refined = many.refine_tensor(frame, ["a", "b"], boxes)
-    assert refined.device.type == device
-    assert refined[0].tolist() == pytest.approx(many.refine(frame, {"a": coarse})["a"], abs=1.0)
-    if device == "cuda":
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            many.refine_tensor(frame, ["a", "b"], boxes)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-
-def test_the_tensor_path_reads_no_value_and_keeps_to_its_device():
-    """On the meta device, as on a GPU, a stray host tensor is an error; and so is anything that would synchronise."""
-    steps = TorchSteps(load_network(FAST), torch.device("meta"), half=False)
-    steps._autocast = contextlib.nullcontext  # which that device lacks
-    frame = Frame(torch.empty(480, 854, 3, dtype=torch.uint8, device="meta"), (854, 480), bgr=True)
-    boxes = steps.raw_boxes(frame, torch.empty(11, 4, device="meta"), torch.empty(11, 64, 8, 8, device="meta"))
-    assert boxes.is_meta and boxes.shape == (11, 4)
-
-
-@cuda
-@pytest.mark.parametrize("convert", [np.asarray, lambda pixels: torch.from_numpy(pixels).cuda()])
-def test_cuda_agrees_with_the_cpu(shots, convert):
-    on_cpu = follow(Refiner(device="cpu", runtime="onnx"), shots)
-    assert np.abs(follow(Refiner(device="cuda"), shots, convert) - on_cpu).mean() < 0.5
-
-
 @pytest.mark.parametrize(("name", "runtime"), [("ar34", "auto"), ("ar18", "auto"), ("ar18", "torch")])
 def test_the_official_checkpoints_give_the_originals_boxes(shared, tmp_path, name, runtime, monkeypatch):
-    monkeypatch.delattr("ar_sdk.export.graphs.export_step")  # their graphs are packaged
+    monkeypatch.setenv("AR_SDK_CACHE", str(tmp_path))
     path = tmp_path / f"{name}.pth.tar"
     path.write_bytes(lzma.decompress((shared / f"official/{name}.pth.tar.xz").read_bytes()))
     refiner = Refiner(path, "cpu", guard=False, runtime=runtime)
@@ -137,3 +70,33 @@ def test_the_official_checkpoints_give_the_originals_boxes(shared, tmp_path, nam
         result = refiner.predict(read_image(shared / "clips" / case["frame"]), case["coarse_box"])
         assert result.box == pytest.approx(case["box"], abs=0.05)
     assert cases
+
+
+@pytest.mark.parametrize(
+    ("avx2", "runtime", "precision"),
+    [(True, "auto", "int8"), (False, "auto", "float32"), (False, "int8", "int8"), (True, "onnx", "float32")],
+)
+def test_the_precision_follows_the_cpus_flags_or_the_callers_word(avx2, runtime, precision, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        cv2, "checkHardwareSupport", lambda feature: avx2 and cv2.getHardwareFeatureName(feature) == "AVX2"
+    )
+    shutil.copy(int8_path(FAST), int8_path(path := shutil.copy(FAST, tmp_path / "net.safetensors")))
+    assert Refiner(path, "cpu", runtime=runtime).engine.backend.precision == precision
+
+
+def test_weights_with_a_full_range_int8_graph_open_in_float32(tmp_path):
+    graph, path = onnx.load(int8_path(FAST)), shutil.copy(FAST, tmp_path / "net.safetensors")
+    onnx.helper.set_model_props(graph, {"weights": digest(FAST)})
+    onnx.save(graph, int8_path(path))
+    assert Refiner(path, "cpu").engine.backend.precision == "float32"
+    with pytest.raises(ValueError, match="no int8 graph"):
+        Refiner(path, runtime="int8")
+
+
+def test_an_export_is_kept_for_the_next_run_where_the_cache_can_be_written(tmp_path, monkeypatch):
+    exports = iter([b"first", b"second", b"third"])
+    monkeypatch.setenv("AR_SDK_CACHE", str(tmp_path))
+    assert [onnx_graphs.cached_graph(name, exports.__next__) for name in "aab"] == [b"first", b"first", b"second"]
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("AR_SDK_CACHE", str(tmp_path / "file"))
+    assert onnx_graphs.cached_graph("a", exports.__next__) == b"third"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ar_sdk.engines.runtime import onnxruntime
-from ar_sdk.models.weight_files import packaged
+from ar_sdk.models.registry import packaged
 from ar_sdk.networks.storage import load_network
 from tests.conftest import ROOT, loose, mean_iou
 

@@ -6,7 +6,8 @@ import torch
 from safetensors.numpy import save_file
 
 from ar_sdk import Refiner
-from ar_sdk.models.weight_files import FORMAT, packaged, read_weights, write_weights
+from ar_sdk.models.registry import packaged
+from ar_sdk.models.weight_files import FORMAT, read_weights, write_weights
 
 FAST = packaged("fast.safetensors")
 

@@ -139,7 +139,6 @@ def test_the_guard_holds_for_any_frame_and_box(seed, shots):
         ((1, 2, float("nan"), 4), "nan.*not finite"),
         ((1, 2, 0, 4), "positive width"),
         ((50, 50, -20, 30), "-20.*empty"),
-        ((900, 10, 5, 5), "900.*off the 854 x 480"),
         ((1, 2, 3), r"\(1, 2, 3\).*four numbers"),
         ("1234", "four numbers"),
         (None, "None"),
@@ -235,3 +234,32 @@ def test_it_gains_on_real_video(shared):
 
     summary = yardstick.score(Refiner, shared / "clips", shared / "clips/coarse", ["csrt", "vit"], first=40)
     assert summary["whole"] > 7 and summary["drawn"] > 2.5 and summary["harmed"] < 8
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_a_coarse_box_off_the_frame_comes_back_absent(shots, guard):
+    away, shot = Box(900.0, 10.0, 50.0, 50.0), shots[1]
+    refiner, many = Refiner(guard=guard), MultiRefiner(guard=guard)
+    assert refiner.refine(shot.pixels, away) == away  # and it does not become the template
+    refiner.refine(shots[0].pixels, shots[0].box)
+    result = refiner.predict(shot.pixels, away)
+    assert (result.box, result.present, result.score, result.mask.any()) == (away, False, 0, False)
+    assert refiner.refine(shot.pixels, loose(shot.box)).iou(shot.box) > 0.8
+    many.initialize(shots[0].pixels, dict.fromkeys("ab", shots[0].box))
+    boxes = many.refine(shot.pixels, {"a": away, "b": loose(shot.box), "new": away})
+    assert boxes["a"] == boxes["new"] == away and boxes["b"].iou(shot.box) > 0.8 and many.ids == ["a", "b"]
+    for initialize, box in ((refiner.initialize, away), (many.initialize, {"a": away})):
+        with pytest.raises(ValueError, match=r"900.*off the 854 x 480"):
+            initialize(shot.pixels, box)
+
+
+def test_a_copy_shares_only_the_weights(shots):
+    refiner, untouched, many = Refiner(), Refiner(), MultiRefiner()
+    for each in (refiner, untouched):
+        each.initialize(shots[0].pixels, shots[0].box)
+    twin = copy.copy(refiner)
+    twin.refine(shots[9].pixels, loose(shots[9].box))
+    assert twin.engine is refiner.engine
+    assert refiner.refine(shots[1].pixels, shots[1].box) == untouched.refine(shots[1].pixels, shots[1].box)
+    copy.copy(many).initialize(shots[0].pixels, {"a": shots[0].box})
+    assert many.ids == []
