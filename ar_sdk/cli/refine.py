@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
                     image[result.mask if result else False] = labels[row.id]
                 outputs.masks.write(picture.name, image)
             if outputs.video:
-                outputs.video.writer.write(_paint(picture.pixels, objects, file.many), picture.time)
+                outputs.video.write(_paint(picture.pixels, objects, file.many), picture)
             for row, box, result in objects:
                 if box != row.box:
                     done[row.line] = file.cells_with(row, box, result.rotated_box if result else None)

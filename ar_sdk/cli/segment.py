@@ -41,13 +41,14 @@ def run(arguments: argparse.Namespace) -> None:
         Outputs(source, arguments.out, arguments.video, arguments.masks) as outputs,
         progress(source.read_ahead(), source) as pictures,
     ):
-        for pixels, name, seconds in pictures:
+        for picture in pictures:
+            pixels, name = picture.pixels, picture.name
             found = segmenter.segment(pixels)
             ids |= {each.id for each in found.objects}
             if outputs.masks:
                 outputs.masks.write(name, found.labels)
             if outputs.video:
-                outputs.video.writer.write(drawing.draw(pixels, found), seconds)
+                outputs.video.write(drawing.draw(pixels, found), picture)
             if outputs.text:
                 # MOT counts frames, and pixels, from 1.
                 rows = (

@@ -22,10 +22,10 @@ def leave_a_core(arguments: argparse.Namespace, source: Source) -> None:
 
 @contextmanager
 def progress(items: Iterable[Item], source: Source) -> Iterator[Iterable[Item]]:
-    """A bar over one item for each of the source's frames. Ctrl-C is how a camera's run ends, and no failure."""
+    """A bar over one item for each of the source's frames. Ctrl-C is how a live run ends, and no failure."""
     try:
         with tqdm(items, total=source.length, unit="frame", leave=False, delay=0.5) as bar:
             yield bar
     except KeyboardInterrupt:
-        if not source.is_camera:
+        if not source.live:
             raise

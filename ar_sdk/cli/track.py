@@ -52,7 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
         Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,
         progress(source.read_ahead(), source) as pictures,
     ):
-        for pixels, name, seconds in pictures:
+        for picture in pictures:
+            pixels, name = picture.pixels, picture.name
             tracked = tracking.advance(pixels) if outputs.frames else _start(tracking, pixels, box, bool(outputs.masks))
             box, result = tracked.box or box, None  # a frame without a box repeats the last one
             if outputs.masks:
@@ -61,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
                 outputs.masks.write(name, result.mask if result else np.zeros(pixels.shape[:2], bool))
             if outputs.video:
                 coarse = None if isinstance(tracking, Follower) else tracked.coarse
-                outputs.video.writer.write(draw(pixels, result or box, coarse), seconds)
+                outputs.video.write(draw(pixels, result or box, coarse), picture)
             if outputs.text:
                 outputs.text.write(",".join(map(format_number, box)) + "\n")
             outputs.frames += 1

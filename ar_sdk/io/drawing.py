@@ -1,6 +1,7 @@
 """Draws results on frames."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -36,6 +37,35 @@ def draw_mask(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
     x, y, w, h = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
     region, inside = image[y : y + h, x : x + w], mask[y : y + h, x : x + w]
     region[inside] = region[inside] * 0.6 + np.multiply(colour, 0.4)
+
+
+class Mark(NamedTuple):
+    """One object to paint. With no box, it is named as absent."""
+
+    id: int
+    box: Box | None
+    coarse: Box | None = None
+    mask: np.ndarray | None = None
+    label: str = ""
+
+
+def paint(pixels: np.ndarray, marks: Iterable[Mark]) -> np.ndarray:
+    """A copy of an RGB frame with each object in its id's colour, and any coarse box in red."""
+    image, absent = pixels.copy(), []
+    for id, box, coarse, mask, label in marks:
+        if mask is not None:
+            draw_mask(image, mask, colour_of(id))
+        if coarse is not None:
+            draw_box(image, coarse, COARSE)
+        if box is None:
+            absent.append(label)
+        else:
+            draw_box(image, box, colour_of(id), label)
+    if absent:
+        scale = max(max(image.shape) / 960, 0.4)
+        text, place = f"{', '.join(absent)} absent".strip(), (round(12 * scale), round(30 * scale))
+        cv2.putText(image, text, place, cv2.FONT_HERSHEY_SIMPLEX, scale, COARSE, round(2 * scale), cv2.LINE_AA)
+    return image
 
 
 def draw(

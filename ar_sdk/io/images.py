@@ -1,5 +1,6 @@
-"""Image files and folders of them."""
+"""Image files, folders of them, and the levels that bring deep pixels down to 8 bits."""
 
+import math
 from pathlib import Path
 
 import cv2
@@ -9,16 +10,56 @@ from natsort import natsorted
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 
 
+class Levels:
+    """Maps one sequence's 16-bit or float frames to uint8. A sensor fills only a part of its container's range.
+
+    Black and white are set by the first frame and then held, so that a hot object passing by changes nothing else.
+    They glide when the whole scene drifts away from them, and jump when it has left them.
+    """
+
+    GLIDE = 0.05
+
+    def __init__(self) -> None:
+        self._range: np.ndarray | None = None
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        step = max(min(pixels.shape[:2]) // 128, 1)
+        sample = np.nan_to_num(pixels[::step, ::step].astype(np.float32), posinf=0, neginf=0)
+        wanted = _black_and_white(sample, whole=pixels.dtype.kind != "f")
+        held = wanted if self._range is None else self._range
+        clipped, filled = np.mean((sample < held[0]) | (sample > held[1])), np.ptp(wanted) / np.ptp(held)
+        if clipped > 0.5 or filled < 1 / 16:
+            held = wanted
+        elif clipped > 0.15 or filled < 1 / 4:
+            held = held + self.GLIDE * (wanted - held)
+        self._range, (black, white) = held, held.tolist()
+        return cv2.convertScaleAbs(np.fmax(pixels.astype(np.float32) - black, 0), alpha=255 / (white - black))
+
+
+def _black_and_white(sample: np.ndarray, whole: bool) -> np.ndarray:
+    least, low, high, most = np.percentile(sample, [0, 2, 98, 100]).tolist()
+    reach = max(2 * (high - low), 255 * whole)  # a dead pixel or the sun must not flatten the rest
+    least, most = max(least, low - reach), min(most, high + reach)
+    full = 2 ** max(2 * math.ceil(math.log2(max(most, 0) + 1) / 2), 8) - 1 if whole else 1
+    if least >= 0 and most <= full and (most - least > full / 2 or most == least):
+        return np.array([0.0, full])  # an ordinary picture of 8, 10, 12, 14 or 16 bits keeps its look
+    half = max(most - least, 255 * whole) / 2 or 0.5
+    return (least + most) / 2 + np.array([-half, half])
+
+
 def list_images(folder: Path) -> list[Path]:
     """The images directly in `folder`, in natural order: frame2 before frame10. Hidden files are left out."""
     images = (path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
     return natsorted((path for path in images if path.is_file()), key=lambda path: path.name)
 
 
-def read_image(path: Path) -> np.ndarray:
-    """An image as uint8 RGB, the way up that a viewer shows it."""
+def read_image(path: Path, levels: Levels | None = None) -> np.ndarray:
+    """An image as uint8 RGB, the way up that a viewer shows it. The images of one sequence share `levels`."""
     data = np.fromfile(path, np.uint8)
-    image = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB) if data.size else None
+    image = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if data.size else None
     if image is None:
         raise ValueError(f"{path} is damaged or is not an image")
-    return image
+    image = (levels or Levels())(image)
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB)

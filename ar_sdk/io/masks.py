@@ -1,5 +1,7 @@
 """Indexed PNG masks in the DAVIS palette."""
 
+import io
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +20,33 @@ PALETTE = np.array(
 )
 
 
-def write_mask(path: Path, labels: np.ndarray) -> None:
-    image, info = Image.fromarray(labels.astype(np.uint8, copy=False)), PngImagePlugin.PngInfo()
+def mask_indices(ids: Iterable[int]) -> dict[int, int]:
+    """Each id's index in the masks: the id itself, if all of them fit, and else its rank, counted round."""
+    ranked = sorted(set(ids))
+    fit = all(1 <= each <= MAX_LABEL for each in ranked)
+    return {each: each if fit else 1 + rank % MAX_LABEL for rank, each in enumerate(ranked)}
+
+
+def label_image(
+    size: tuple[int, int], masks: Mapping[int, np.ndarray] | Iterable[tuple[int, np.ndarray]]
+) -> np.ndarray:
+    """Boolean masks, each with its index, as one image of (width, height). Smaller objects are in front."""
+    labels, pairs = np.zeros(size[::-1], np.uint8), masks.items() if isinstance(masks, Mapping) else masks
+    for index, mask in sorted(pairs, key=lambda pair: -np.count_nonzero(pair[1])):
+        labels[mask] = index
+    return labels
+
+
+def encode_mask(labels: np.ndarray) -> bytes:
+    image, info, file = Image.fromarray(labels.astype(np.uint8, copy=False)), PngImagePlugin.PngInfo(), io.BytesIO()
     image.putpalette(PALETTE.tobytes())
     info.add_text("Software", "ar-sdk")
-    image.save(path, "PNG", pnginfo=info, compress_level=1)
+    image.save(file, "PNG", pnginfo=info, compress_level=1)
+    return file.getvalue()
+
+
+def write_mask(path: Path, labels: np.ndarray) -> None:
+    path.write_bytes(encode_mask(labels))
 
 
 def is_our_mask(path: Path) -> bool:

@@ -4,16 +4,20 @@ After a failure the finished frames are kept: in the output's place if that was 
 """
 
 import os
-import shutil
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from types import TracebackType
+from typing import TypeVar
 
 import numpy as np
 
-from ar_sdk.io.masks import is_our_mask, write_mask
+from ar_sdk.io.atomic import create_beside, is_stream, numbered, open_stream
+from ar_sdk.io.decoding import Decoder
+from ar_sdk.io.masks import encode_mask, is_our_mask
+from ar_sdk.io.pictures import Picture
 from ar_sdk.io.video import Source, VideoWriter
 
 
@@ -23,97 +27,162 @@ def refuse_overlap(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> No
     places = [path.resolve() for path in chosen]
     if twice := [path for path in chosen if places.count(path.resolve()) > 1]:
         raise ValueError(f"{twice[0]} is named for two outputs: give each its own path.")
-    if existing := [path for path in chosen if path.exists()]:
+    if existing := [path for path in chosen if path.is_file() or path.is_dir()]:
         for given in filter(Path.exists, inputs):
             if same := next((path for path in existing if path.samefile(given)), None):
                 raise ValueError(f"{same} is also an input: write the output somewhere else.")
 
 
-class _File:
+class _Output(ABC):
+    path: Path
+
+    @abstractmethod
+    def close(self) -> None:
+        """Finish writing. It may be called twice."""
+
+    @abstractmethod
+    def commit(self) -> None:
+        """Take the output's place."""
+
+    @abstractmethod
+    def salvage(self, frames: int) -> tuple[Path, int] | None:
+        """After a failure that left `frames` finished: where they are, and how many of them."""
+
+
+class _File(_Output):
     """One output file, and the partial file that stands for it until the end."""
 
     def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            raise IsADirectoryError(f"{path} is a folder: name a file to write.")
-        stream = path.exists() and not path.is_file()  # a device or a pipe is written to, and never replaced
-        self.path = path if stream else path.resolve()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.partial = self.path if stream else self.path.with_name(f"{self.path.stem}.partial{self.path.suffix}")
+        self.streamed = is_stream(path)
+        self.path = path if self.streamed else path.resolve()
+        self.partial = path if self.streamed else create_beside(self.path, f"{self.path.stem}.partial")
 
-    def close(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _frames_held(self, frames: int) -> int: ...
 
-    def settle(self, succeeded: bool, frames: int) -> Path | None:
-        """Returns where the frames are."""
-        if self.partial == self.path or not self.partial.exists():
+    def commit(self) -> None:
+        if not self.streamed:
+            self.partial.replace(self.path)
+
+    def salvage(self, frames: int) -> tuple[Path, int] | None:
+        if self.streamed:
             return None
-        if not succeeded and not frames:
-            self.partial.unlink()
+        if not (held := frames and self._frames_held(frames)):
+            self.partial.unlink(missing_ok=True)
             return None
-        return self.partial.replace(self.path) if succeeded or not self.path.exists() else self.partial
+        return self.partial if self.path.exists() else self.partial.replace(self.path), held
 
 
-class _Lines(_File):
-    def __init__(self, path: Path) -> None:
+class Text(_File):
+    def __init__(self, path: Path, finished: Callable[[], int]) -> None:
         super().__init__(path)
-        self._file, self._whole = self.partial.open("wb"), 0
+        self._file = open_stream(path) if self.streamed else self.partial.open("wb")
+        self._finished, self._bytes, self._frames, self._failed = finished, 0, 0, False
 
-    def write(self, text: str) -> None:
-        count = self._file.write(text.encode())
-        self._file.flush()
-        self._whole += count
+    def write(self, text: str | bytes) -> None:
+        """All of it reaches the file, or none of it. Nothing is added after a write that failed."""
+        if not self._failed:
+            self._failed = True
+            count = self._file.write(text.encode() if isinstance(text, str) else text)
+            self._file.flush()
+            self._bytes, self._frames, self._failed = self._bytes + count, self._finished() + 1, False
 
     def close(self) -> None:
         try:
             self._file.close()
         finally:
-            if self.partial != self.path:
-                os.truncate(self.partial, self._whole)  # a full disk leaves half a line
+            if not self.streamed:
+                os.truncate(self.partial, self._bytes)  # a full disk leaves half a line
+
+    def _frames_held(self, frames: int) -> int:
+        return 0 if not self._bytes else min(self._frames, frames) if self._failed else frames
 
 
-class _Video(_File):
-    def __init__(self, path: Path, rate: Fraction) -> None:
+class Video(_File):
+    def __init__(self, path: Path, source: Source) -> None:
+        VideoWriter.check(path)
         super().__init__(path)
-        self.writer = VideoWriter(self.partial, rate)
+        self._source, self._began = source, Fraction(0)
+        self._writer: VideoWriter | None = None
+
+    def write(self, pixels: np.ndarray, picture: Picture) -> None:
+        """Add `pixels`, to be shown when and as `picture` was."""
+        if self._writer is None:
+            self._writer, self._began = VideoWriter(self.partial, self._source.rate, picture.display), picture.time
+        self._writer.write(pixels, picture.time - self._began)
 
     def close(self) -> None:
-        self.writer.close()
+        if self._writer:
+            self._writer.close()
+
+    def _frames_held(self, frames: int) -> int:
+        with suppress(ValueError), Decoder(f"file:{self.partial}", self.partial.name) as decoder:
+            return min(decoder.count(), frames)
+        return 0
 
 
-class _Masks:
-    def __init__(self, folder: Path, source: Source) -> None:
-        names = {path.stem for path in source.images}
-        if len(names) < len(source.images):
-            raise ValueError(f"Two images in {source.path} differ only in their extension, and would share a mask.")
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.partial, self.earlier = folder, folder / "partial-masks", []
-        for path in folder.glob("*.png"):
-            if is_our_mask(path):
-                self.earlier.append(path)
-            elif path.stem in names or (not names and path.stem.isdecimal()):
-                raise FileExistsError(
-                    f"{path} is not a mask that ar-sdk wrote, and could be overwritten: use another folder."
-                )
-        shutil.rmtree(self.partial, ignore_errors=True)
-        self.partial.mkdir()
+class Folder(_Output):
+    """A file for each frame. It deletes only the files that it replaces by name, and never mixes two runs' files."""
 
-    def write(self, name: str, labels: np.ndarray) -> None:
-        write_mask(self.partial / ".next", labels)
-        (self.partial / ".next").replace(self.partial / f"{name}.png")
+    def __init__(self, path: Path, suffix: str, source: Source) -> None:
+        if len({image.stem for image in source.images}) < len(source.images):
+            raise ValueError(f"Two images in {source.path} differ only in their extension, and would share an output.")
+        self.path, self._suffix, self._written = path, suffix, 0
+        found = sorted(file for file in path.glob(f"*{suffix}") if not file.name.startswith("."))
+        names = (source.names() or set()) if found else set()
+        for file in found:
+            self._check(file, replaced=file.stem in names)
+        self._created = not path.exists()
+        path.mkdir(parents=True, exist_ok=True)
+        self._replaces = any(file.stem in names for file in found)
+        self.partial = path / next(name for name in numbered(self._staging) if not os.path.lexists(path / name))
+        self.partial.mkdir(path.stat().st_mode & 0o777)
+
+    _staging = "partial-files"
+
+    def _check(self, file: Path, replaced: bool) -> None:
+        if not replaced and file.stem.isdecimal():
+            raise FileExistsError(f"{file} would pass for a part of this run's output: move it, or use another folder.")
+
+    def write(self, name: str, data: bytes) -> None:
+        (self.partial / ".next").write_bytes(data)
+        (self.partial / ".next").replace(self.partial / f"{name}{self._suffix}")
+        self._written += 1
 
     def close(self) -> None:
         (self.partial / ".next").unlink(missing_ok=True)
 
-    def settle(self, succeeded: bool, frames: int) -> Path | None:
-        if not succeeded and frames and self.earlier:
-            return self.partial
-        if succeeded or frames:
-            for path in self.earlier:  # or a longer, earlier run's would pass for this one's
-                path.unlink()
-            for path in list(self.partial.iterdir()):
-                path.replace(self.folder / path.name)
-        shutil.rmtree(self.partial)
-        return self.folder if frames else None
+    def commit(self) -> None:
+        for file in list(self.partial.iterdir()):
+            if (place := self.path / file.name).exists():
+                file.chmod(place.stat().st_mode)
+            file.replace(place)
+        self.partial.rmdir()
+
+    def salvage(self, frames: int) -> tuple[Path, int] | None:
+        if self._written and self._replaces:
+            return self.partial, min(self._written, frames)
+        self.commit()
+        if self._created and not any(self.path.iterdir()):
+            self.path.rmdir()
+        return (self.path, min(self._written, frames)) if self._written else None
+
+
+class Masks(Folder):
+    _staging = "partial-masks"
+
+    def _check(self, file: Path, replaced: bool) -> None:
+        if not is_our_mask(file) and replaced:
+            raise FileExistsError(f"{file} is not a mask that ar-sdk wrote, and would be lost: use another folder.")
+        if not replaced and (is_our_mask(file) or file.stem.isdecimal()):
+            raise FileExistsError(f"{file} would be mixed with this run's masks: move it, or use another folder.")
+
+    def write(self, name: str, data: bytes | np.ndarray) -> None:
+        """Add a frame's mask, as each pixel's index."""
+        super().write(name, data if isinstance(data, bytes) else encode_mask(data))
+
+
+Kind = TypeVar("Kind", bound=_Output)
 
 
 class Outputs:
@@ -122,39 +191,48 @@ class Outputs:
     def __init__(
         self, source: Source, text: Path | None, video: Path | None, masks: Path | None, *inputs: Path
     ) -> None:
-        given = [source.path, *source.images, *inputs]
-        refuse_overlap(given, (text, video, masks))
-        refuse_overlap(given, (path.with_stem(f"{path.stem}.partial") for path in (text, video) if path and path.name))
-        self.frames = 0
-        self._all: list[_File | _Masks] = []
+        self._source, self._inputs, self.frames = source, [source.path, *source.images, *inputs], 0
+        self._all: list[_Output] = []
+        refuse_overlap(self._inputs, (text, video, masks))
         try:
-            self.video = _Video(video, source.rate) if video else None
-            self._all += [self.video] if self.video else []
-            self.masks = _Masks(masks, source) if masks else None
-            self._all += [self.masks] if self.masks else []
-            self.text = _Lines(text) if text else None
-            self._all += [self.text] if self.text else []
+            self.video = self._add(Video(video, source)) if video else None
+            self.masks = self._add(Masks(masks, ".png", source)) if masks else None
+            self.text = self._add(Text(text, lambda: self.frames)) if text else None
         except BaseException as error:
-            self._finish(error)
+            self._salvage(error)
             raise
+
+    def _add(self, output: Kind) -> Kind:
+        self._all.append(output)
+        return output
+
+    def folder(self, path: Path, suffix: str) -> Folder:
+        """One more output: a folder with a file for each frame."""
+        refuse_overlap(self._inputs, [path, *(output.path for output in self._all)])
+        return self._add(Folder(path, suffix, self._source))
 
     def __enter__(self) -> "Outputs":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if error is None:
-            try:
-                for output in self._all:
-                    output.close()
-            except BaseException as late:
-                self._finish(late)
-                raise
-        self._finish(error)
+        if error:
+            return self._salvage(error)
+        try:
+            for output in self._all:
+                output.close()
+        except BaseException as late:
+            self._salvage(late)
+            raise
+        for output in self._all:
+            output.commit()
 
-    def _finish(self, error: BaseException | None) -> None:
-        for output in self._all if error else ():
+    def _salvage(self, error: BaseException) -> None:
+        places: dict[int, list[str]] = {}
+        for output in self._all:
             with suppress(OSError, ValueError):  # the first error is the one to report
                 output.close()
-        places = [str(place) for output in self._all if (place := output.settle(error is None, self.frames))]
-        if error and places:
-            error.add_note(f"The {self.frames} finished frames are in {', '.join(places)}.")
+            if kept := output.salvage(self.frames):
+                places.setdefault(kept[1], []).append(str(kept[0]))
+        for count, paths in places.items():
+            which = f"The {count} finished frames" if count == self.frames else f"The first {count} frames"
+            vars(error).setdefault("__notes__", []).append(f"{which} are in {', '.join(paths)}.")

@@ -1,158 +1,179 @@
-"""One iterator over a video file, a folder of images or a camera, and the H.264 writer."""
+"""One iterator over a video file, a folder of images, a stream or a camera, and the H.264 writer."""
 
 import itertools
+import math
+import re
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import av
 import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
-from ar_sdk.core.frames import MAX_SIDE
-from ar_sdk.io.images import list_images, read_image
+from ar_sdk.core.frames import as_frame
+from ar_sdk.io.background import Pictures, in_background
+from ar_sdk.io.decoding import DEFAULT_RATE, Decoder
+from ar_sdk.io.images import Levels, list_images, read_image
+from ar_sdk.io.pictures import LIGHT_PIXELS, Display, Picture
 
-DEFAULT_RATE = Fraction(30)
-"""Frames a second, for a source that has no timing of its own."""
+TIMEOUT = 15.0
+"""The seconds for which a stream may be silent."""
+MAX_LAG = 0.25
+"""The seconds by which a live stream may run late before frames are dropped."""
 TIME_BASE = Fraction(1, 90_000)
-TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
-LIGHT_PIXELS = 800_000
-"""A video's frames up to this size decode in much less time than they take to track."""
-
-
-class Picture(NamedTuple):
-    pixels: np.ndarray  # uint8 RGB, the way up that a player shows it
-    name: str  # the image file's stem, or the frame's number from 00000
-    time: Fraction  # seconds since the first frame
-
-
-def _exact(ratio: Any) -> Fraction:
-    return Fraction(ratio.numerator, ratio.denominator)
+URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+://)([^/]*@)?(?P<place>[^?#]*)")
 
 
 class Source:
-    """Streams `Picture`s, one at a time. A damaged source raises ValueError after those that could be read."""
+    """Streams `Picture`s, one at a time. A damaged source raises ValueError after those that could be read.
 
-    def __init__(self, location: str | Path | list[Path]) -> None:
-        self.images: list[Path] = []
-        self.path, self.rate = Path(), DEFAULT_RATE
-        self.length: int | None = None  # as far as it can be known before reading
+    Args:
+        location: A video, a folder or list of images, a URL, a pipe, "-" for standard input, or a camera's number.
+        start, stop: The numbers, from 0, of the first picture to give and of the first to leave out.
+        timeout: The seconds for which a stream may be silent.
+        live: Drop frames rather than fall behind. A camera does so unasked, and so does a URL of unknown length.
+    """
+
+    def __init__(
+        self,
+        location: str | Path | list[Path],
+        start: int = 0,
+        stop: int | None = None,
+        timeout: float = TIMEOUT,
+        live: bool = False,
+    ) -> None:
+        self.start, self.stop, self.timeout, self.live = start, stop, timeout, live
+        self.images: list[Path] = location if isinstance(location, list) else []
+        self.name = "The list of images" if isinstance(location, list) else str(location)
+        self.path, self.rate = Path() if isinstance(location, list) else Path(location).expanduser(), DEFAULT_RATE
+        self.once = False  # whether reading uses it up
         self.heavy = True  # whether reading keeps a core busy
-        if isinstance(location, list):
-            self.images, self.length = location, len(location)
-            return
-        self.path = Path(location).expanduser()
-        if self.path.is_dir():
-            self.images = list_images(self.path)
-            self.length = len(self.images)
-            if not self.images:
-                inner = [folder.name for folder in self.path.iterdir() if folder.is_dir() and list_images(folder)]
-                raise ValueError(
-                    f"{location} holds no images." + (f" Did you mean {self.path / inner[0]}?" if inner else "")
-                )
+        self._address, self._frames, self._clocked = "", 0, False
+        self._begun: Pictures | None = None
+        if not isinstance(location, list):
+            self._find(str(location))
+
+    def _find(self, location: str) -> None:
+        if location == "-":
+            self.path, self.name, self._address, self.once = Path("/dev/stdin"), "Standard input", "fd:", True
+        elif url := URL.match(location):
+            self.name = url["scheme"] + url["place"]  # with no password or token
+            self.path, self._address, self.once = Path(self.name), location, True
+        elif self.path.is_dir():
+            self.images = _images_in(self.path)
         elif self.path.exists():
-            with self._open() as container:
-                stream = container.streams.video[0]
-                self.length, self.rate = (
-                    stream.frames or None,
-                    _exact(stream.average_rate or stream.guessed_rate or DEFAULT_RATE),
-                )
-                self.heavy = stream.codec_context.width * stream.codec_context.height > LIGHT_PIXELS
-        elif self.is_camera:
-            self.heavy = False
+            self._address, self.once = f"file:{self.path.absolute()}", not self.path.is_file()
+            if not self.once:
+                with Decoder(self._address, self.name) as decoder:
+                    self._frames, self.rate = decoder.stream.frames, decoder.rate
+                    self.heavy = math.prod(decoder.size) > LIGHT_PIXELS
+        elif location.isdecimal():
+            self.name, self.heavy = f"Camera {location}", False
+            self.once = self.live = self._clocked = True
         else:
             raise FileNotFoundError(
-                f"{location} does not exist: give a video, a folder of images or a camera's number."
+                f"{location} does not exist: give a video, a folder of images, a stream's URL or a camera's number."
             )
 
     @property
-    def is_camera(self) -> bool:
-        return str(self.path).isdecimal() and not self.path.exists()
+    def length(self) -> int | None:
+        """How many pictures there will be, as far as it can be known before reading."""
+        return len(range(len(self.images) or self._frames)[self.start : self.stop]) or None
 
-    def __iter__(self) -> Iterator[Picture]:
-        if self.images:
-            return (Picture(read_image(path), path.stem, i / self.rate) for i, path in enumerate(self.images))
-        return self._camera() if self.is_camera else self._video()
-
-    def read_ahead(self) -> Iterator[Picture]:
-        """The same pictures, each read while the caller works on the last. A camera's would only be staler for it."""
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The first picture's width and height."""
         pictures = iter(self)
-        if self.is_camera:
-            yield from pictures
-            return
-        with ThreadPoolExecutor(1) as reader:
-            pending = reader.submit(next, pictures, None)
-            while picture := pending.result():
-                pending = reader.submit(next, pictures, None)
+        first = next(pictures)
+        if self.once:
+            self._begun = (picture for picture in itertools.chain([first], pictures))
+        return first.frame.size
+
+    def names(self) -> set[str] | None:
+        """The names that the pictures will have. A stream's cannot be known."""
+        if self.images:
+            return {path.stem for path in self.images[self.start : self.stop]}
+        if self.once:
+            return None
+        with Decoder(self._address, self.name) as decoder:
+            return {f"{number:05d}" for number in range(decoder.count())[self.start : self.stop]}
+
+    def __iter__(self) -> Pictures:
+        return self.read_ahead() if self.once or self.live else self._span()
+
+    def read_ahead(self) -> Pictures:
+        """The same pictures, each read while the caller works on the last."""
+        begun, self._begun = self._begun, None
+        return begun or in_background(self._span(), self.name, self.timeout if self.once else None, self._due)
+
+    def _due(self, picture: Picture) -> float:
+        if not self.live:
+            return math.inf
+        return 0 if self._clocked else float(picture.time) - float(self.start / self.rate) + MAX_LAG
+
+    def _span(self) -> Pictures:
+        picture = None
+        with closing(self._from_images() if self.images else self._video() if self._address else self._camera()) as all:
+            for picture in all:
                 yield picture
+                if picture.number + 1 == self.stop:
+                    break
+        if picture is None:
+            raise ValueError(f"{self.name} ends before frame {self.start + 1}.")
 
-    def _open(self) -> av.container.InputContainer:
-        try:  # a playlist must not make FFmpeg open a network address
-            container = av.open(str(self.path.resolve()), options={"protocol_whitelist": "file"})
-        except av.FFmpegError as error:
-            raise ValueError(f"{self.path} is not a video that can be read: {error.strerror}.") from error
-        streams = container.streams.video
-        if (
-            not streams
-            or container.format.name == "tty"
-            or max(streams[0].codec_context.width, streams[0].codec_context.height) > MAX_SIDE
-        ):
-            container.close()
-            raise ValueError(f"{self.path} holds no video, or one over {MAX_SIDE} pixels a side.")
-        return container
+    def _from_images(self) -> Pictures:
+        levels = Levels()
+        for number, path in enumerate(self.images[self.start :], self.start):
+            yield Picture(as_frame(read_image(path, levels)), path.stem, number, number / self.rate)
 
-    def _video(self) -> Iterator[Picture]:
-        count, first, cause = 0, None, None
-        converter = av.video.reformatter.VideoReformatter()  # left to itself, each frame would set up its own
-        with self._open() as container:
-            stream = container.streams.video[0]
-            stream.codec_context.thread_type = "AUTO"
-            promised = max(Fraction(container.duration or 0, av.time_base), stream.frames / self.rate)
-            start, end = Fraction(0), None  # of the packets met, in every stream
-            try:
-                for packet in container.demux():
-                    stamp = packet.dts if packet.pts is None else packet.pts
-                    if stamp is not None and packet.time_base:
-                        start = min(start, stamp * _exact(packet.time_base))
-                        end = max(end or start, (stamp + (packet.duration or 0)) * _exact(packet.time_base))
-                    for frame in stream.decode(packet) if packet.stream is stream else ():
-                        now = count / self.rate if frame.pts is None else frame.pts * _exact(stream.time_base)
-                        first = now if first is None else first
-                        pixels: np.ndarray = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-                        if turns := round(frame.rotation / 90) % 4:
-                            pixels = cv2.rotate(pixels, TURNS[turns])
-                        yield Picture(np.ascontiguousarray(pixels), f"{count:05d}", now - first)
-                        count += 1
-            except av.FFmpegError as error:
-                cause = error.strerror
-        if not cause and end is not None and end - start < promised - max(Fraction(1, 10), 2 / self.rate):
-            cause = f"it should last {float(promised):.1f} s"
-        if cause or count == 0:
-            raise ValueError(f"{self.path} is truncated or damaged after {count} frames ({cause or 'it has none'}).")
+    def _video(self) -> Pictures:
+        # The wait in `read_ahead` ends first; this one frees the connection.
+        with Decoder(self._address, self.name, self.timeout + 1 if self.once else None) as decoder:
+            container, self.rate = decoder.container, decoder.rate
+            if URL.match(self._address) and not container.duration and (container.size or 0) <= 0:
+                self.live = True
+            self._clocked = self.live and container.format.name == "mpjpeg"  # an IP camera's JPEGs have no times
+            pictures = decoder.pictures(self.start, self.live)
+            yield from _timed_on_arrival(pictures) if self._clocked else pictures
 
-    def _camera(self) -> Iterator[Picture]:
-        level = cv2.utils.logging.setLogLevel(
-            cv2.utils.logging.LOG_LEVEL_SILENT
-        )  # each back end reports its own failure
-        capture = cv2.VideoCapture(int(str(self.path)))
-        cv2.utils.logging.setLogLevel(level)
-        began = None
-        try:
-            for count in itertools.count():
+    def _camera(self) -> Pictures:
+        capture = cv2.VideoCapture(int(self.path.name))
+
+        def pictures() -> Iterator[Picture]:
+            for number in itertools.count():
                 ok, pixels = capture.read()
                 if not ok:
                     raise ValueError(
-                        f"Camera {self.path} " + (f"stopped after {count} frames." if count else "cannot be opened.")
+                        f"{self.name} {f'stopped after {number} frames' if number else 'cannot be opened'}."
                     )
-                began = began or time.monotonic()
-                yield Picture(
-                    cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), f"{count:05d}", Fraction(time.monotonic() - began)
-                )
+                if number >= self.start:
+                    yield Picture(as_frame(pixels, "bgr"), f"{number:05d}", number, Fraction(0))
+
+        try:
+            yield from _timed_on_arrival(pictures())
         finally:
             capture.release()
+
+
+def _images_in(folder: Path) -> list[Path]:
+    if images := list_images(folder):
+        return images
+    inner = [each for each in folder.iterdir() if each.is_dir() and list_images(each)]
+    raise ValueError(f"{folder} holds no images." + (f" Did you mean {inner[0]}?" if inner else ""))
+
+
+def _timed_on_arrival(pictures: Iterator[Picture]) -> Iterator[Picture]:
+    began = None
+    for picture in pictures:
+        now = time.monotonic()
+        began = began or now
+        yield replace(picture, time=Fraction(now - began))
 
 
 class VideoWriter:
@@ -160,30 +181,40 @@ class VideoWriter:
 
     SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv")
 
-    def __init__(self, path: Path, rate: Fraction) -> None:
-        if path.suffix.lower() not in self.SUFFIXES:
-            raise ValueError(
-                f"A video's name must end in one of {', '.join(self.SUFFIXES)}, not {path.suffix!r}: it is H.264."
-            )
-        # Fragments keep the frames so far playable if the disk fills; closing makes it an ordinary file.
-        options = {} if path.suffix.lower() == ".mkv" else {"movflags": "hybrid_fragmented+frag_keyframe"}
-        self._container = av.open(str(path.resolve()), "w", options=options)
-        settings = {"crf": "20", "preset": "veryfast", "g": "60", "bf": "0"}
+    def __init__(self, path: Path, rate: Fraction, display: Display = Display()) -> None:  # noqa: B008 - immutable
+        self.check(path)
+        # Each frame reaches the disk as a fragment, so a killed run's video plays. Closing makes it an ordinary file.
+        options = {"movflags": "hybrid_fragmented+frag_every_frame", "flush_packets": "1"}
+        if path.suffix.lower() == ".mkv":
+            options = {"cluster_time_limit": "0", "flush_packets": "1"}
+        self._container = av.open(f"file:{path.absolute()}", "w", options=options)
+        settings = {"crf": "20", "preset": "veryfast", "g": "60", "bf": "0", "rc-lookahead": "0"}
         self._stream = self._container.add_stream("libx264", rate.limit_denominator(1001), settings)
-        self._last = -1
+        self._display, self._reformatter, self._last = display, VideoReformatter(), -1
+
+    @classmethod
+    def check(cls, path: Path) -> None:
+        if path.suffix.lower() not in cls.SUFFIXES:
+            raise ValueError(
+                f"A video's name must end in one of {', '.join(cls.SUFFIXES)}, not {path.suffix!r}: it is H.264."
+            )
 
     def write(self, pixels: np.ndarray, seconds: Fraction) -> None:
-        stream = self._stream
-        pixels = cv2.copyMakeBorder(pixels, 0, pixels.shape[0] % 2, 0, pixels.shape[1] % 2, cv2.BORDER_REPLICATE)
+        codec = self._stream.codec_context
+        if pixels.shape[0] % 2 or pixels.shape[1] % 2:
+            pixels = cv2.copyMakeBorder(pixels, 0, pixels.shape[0] % 2, 0, pixels.shape[1] % 2, cv2.BORDER_REPLICATE)
         if self._last < 0:
-            codec = stream.codec_context
             codec.height, codec.width = pixels.shape[:2]
-            codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
-            codec.colorspace = 6  # BT.601, which the conversion from RGB uses; players guess BT.709 for HD
-        frame = av.VideoFrame.from_ndarray(np.asarray(pixels, np.uint8), "rgb24")
+            codec.pix_fmt, codec.time_base, self._stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
+            codec.sample_aspect_ratio, codec.color_primaries, codec.color_trc = self._display
+            codec.colorspace = 9 if codec.color_primaries == 9 else 6  # BT.2020 goes with its primaries; else BT.601
+        frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels, np.uint8), "rgb24")
+        frame = self._reformatter.reformat(
+            frame, codec.width, codec.height, "yuv420p", dst_colorspace=codec.colorspace, dst_color_range=1, threads=1
+        )
         self._last = max(round(seconds / TIME_BASE), self._last + 1)
         frame.pts, frame.time_base = self._last, TIME_BASE
-        self._container.mux(stream.encode(frame))
+        self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
         started, self._last = self._last >= 0, -1

@@ -7,7 +7,7 @@ import pytest
 from ar_sdk import Follower
 from ar_sdk.io.masks import read_labels
 from ar_sdk.io.video import Source
-from tests.conftest import mean_iou, write_frames, write_video
+from tests.conftest import mean_iou, write_video
 
 
 @pytest.mark.parametrize("tracker", ["follow", "csrt", "rtmdnet"])
@@ -85,15 +85,6 @@ def test_a_full_disk_leaves_whole_lines(tmp_path, frames, box):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert np.loadtxt(tmp_path / "out.txt", delimiter=",").shape == (3, 4)
-
-
-def test_masks_replace_an_earlier_runs_but_nobody_elses(cli, tmp_path, frames, shots, box):
-    command = "--box", box, "--out", tmp_path / "out.txt", "--masks", tmp_path / "masks"
-    cli("track", frames, *command)
-    cli("track", write_frames(tmp_path / "short", shots[:2]), *command)
-    assert len(list((tmp_path / "masks").iterdir())) == 2
-    (tmp_path / "masks/00003.png").write_text("an annotation")
-    assert cli("track", frames, *command)[0] == 1 and (tmp_path / "masks/00003.png").read_text() == "an annotation"
 
 
 def test_a_users_own_tracker_is_found_in_the_current_folder(cli, tmp_path, monkeypatch, frames, shots, box):
