@@ -1,5 +1,6 @@
 """Decodes the video in a file or a stream, and tells whether all of it was there."""
 
+import errno
 import logging
 from collections.abc import Iterator
 from fractions import Fraction
@@ -38,6 +39,8 @@ class Decoder:
         # A playlist on disk must not open the network, nor one on the network a file.
         protocol = address.partition(":")[0]
         options = {"protocol_whitelist": protocol if protocol in ("file", "fd") else NETWORK}
+        if timeout:  # by default, FFmpeg studies a stream for five seconds before it gives a frame
+            options["analyzeduration"] = "500000"
         try:
             self.container = av.open(address, options=options, timeout=timeout)
         except av.FFmpegError as error:  # its own text has the address, and so any password
@@ -72,7 +75,7 @@ class Decoder:
         """The pictures from number `start` on. If any were lost, ValueError follows the last of them."""
         stream, audit, converter, first = self.stream, _Audit(self), None, None
         stream.codec_context.thread_type = "SLICE" if live else "AUTO"  # frame threads hold frames back
-        for number, frame in enumerate(self._frames(audit)):
+        for number, frame in enumerate(self._frames(audit, live)):
             now = number / self.rate if frame.pts is None else frame.pts * _exact(stream.time_base)
             first = now if first is None else first
             audit.saw_frame(frame, now - first)
@@ -81,7 +84,7 @@ class Decoder:
                 yield Picture(converter(frame), f"{number:05d}", number, now - first, converter.display)
         audit.conclude(live)
 
-    def _frames(self, audit: "_Audit") -> Iterator[av.VideoFrame]:
+    def _frames(self, audit: "_Audit", live: bool) -> Iterator[av.VideoFrame]:
         try:
             for packet in self.container.demux():
                 audit.saw_packet(packet)
@@ -90,7 +93,8 @@ class Decoder:
                 except av.InvalidDataError:  # as a player does, go on with the frames after it
                     audit.undecodable()
         except av.FFmpegError as error:
-            audit.failure = error.strerror
+            if not (live and error.errno == errno.EIO):  # a server that hangs up is how a live stream ends
+                audit.failure = error.strerror
             try:
                 yield from self.stream.decode(None)
             except av.FFmpegError:

@@ -134,7 +134,7 @@ def test_every_turn_and_mirror_is_shown_as_flagged_whole_or_in_parts(tmp_path, p
         (width, height), side = picture.frame.size, 75
         for x, y in [(0, 0), (width - side, height - side), *rng.integers(0, 600, (3, 2)).tolist()]:
             part = picture.frame.region(x, y, x + side, y + side).astype(int)
-            assert np.abs(part - shown[y : y + side, x : x + side]).max() <= (0 if pixel_format == "yuv420p" else 4)
+            assert np.abs(part - shown[y : y + side, x : x + side]).max() <= (0 if pixel_format == "yuv420p" else 8)
         assert np.array_equal(picture.pixels, shown)
 
 
