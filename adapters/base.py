@@ -1,12 +1,14 @@
 """The feedback that every adapter shares. An adapter adds only its host's calls, and how to write its state."""
 
 import copy
+import warnings
 from abc import abstractmethod
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
+from ar_sdk.adapters.proxy import Proxy
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import ColorOrder, as_frame
 from ar_sdk.refinement.refiner import Refiner
@@ -19,10 +21,9 @@ AGREED, OVERRULE = 0.6, 0.8
 """Below this IoU with the host's box it needs this score: a wrong jump would cost the host its object for good."""
 
 
-class Adapter(Tracking):
-    """Stands in for `host`: any attribute that is not the adapter's own is read from the host, and set on it."""
+class Adapter(Proxy, Tracking):
+    """Stands in for a tracker of one object."""
 
-    host: Any = None
     refiner: Refiner | None = None
     feedback: Feedback = True
     color_order: ColorOrder = "rgb"
@@ -33,17 +34,16 @@ class Adapter(Tracking):
         # The copy shares the weights, so that one refiner can be given to several wrappers.
         self.host, self.refiner, self.feedback = host, copy.copy(refiner), feedback
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # or pickle and copy would take the host's methods for ours
-            raise AttributeError(name)
-        return getattr(self.host, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        (super().__setattr__ if hasattr(type(self), name) else self.host.__setattr__)(name, value)
-
     @abstractmethod
     def _write(self, image: Any, box: Box) -> None:
         """Make `box` the centre and size of the host's next search, within the host's limits."""
+
+    def _forgo_feedback(self, reason: str) -> None:
+        """Refine only the output from now on, and say so once."""
+        if self.feedback and self.refiner:
+            name = type(self.host).__name__
+            warnings.warn(f"{name} gets refined output but no feedback: {reason}.", stacklevel=3)
+        self.feedback = False
 
     def _begin(self, image: Any, box: Any) -> Box:
         frame = as_frame(image, self.color_order)

@@ -1,6 +1,7 @@
 """OpenCV's trackers. Their state cannot be set, so feeding back means initialising them again."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ DRIFT = 0.7
 """Initialising again loses what the host has learned, so it waits until the two boxes' IoU is below this."""
 MIN_SIDE = 8
 """On a smaller box MIL never returns from `init`, and CSRT fails."""
+KCF_REMEDY = (
+    "it cannot start twice, and OpenCV hides its settings. "
+    "Wrap a function that makes it, as in wrap(lambda: cv2.TrackerKCF.create(params))"
+)
 
 
 def create(name: str, folder: Path = Path()) -> Any:
@@ -50,6 +55,10 @@ def create(name: str, folder: Path = Path()) -> Any:
         ) from error
 
 
+def _inside(image: Any, box: Box) -> Box:
+    return box.intersection(Box(0, 0, image.shape[1], image.shape[0]))
+
+
 def _whole(box: Box) -> tuple[int, int, int, int]:
     left, top, right, bottom = map(round, box.corners)
     return left, top, max(right - left, 1), max(bottom - top, 1)
@@ -57,20 +66,26 @@ def _whole(box: Box) -> tuple[int, int, int, int]:
 
 class OpenCVAdapter(Adapter):
     color_order = "bgr"
+    make: Callable[[], Any] | None = None
+    """Makes another tracker like the host. KCF needs it: it cannot start twice, and its settings cannot be read."""
     _started = False
 
     def init(self, image: Any, box: Sequence[float]) -> Any:
-        image = three_channels(image)
-        inside = self._begin(image, box).intersection(Box(0, 0, image.shape[1], image.shape[0]))
-        if type(self.host).__name__ in ("TrackerMIL", "TrackerCSRT") and min(inside.w, inside.h) < MIN_SIDE / 2 + 1:
-            raise ValueError(
-                f"{type(self.host).__name__} cannot follow the box {tuple(box)}: each side needs 5 pixels."
-            )
+        image, name = three_channels(image), type(self.host).__name__
+        inside = _inside(image, self._begin(image, box))
+        if name in ("TrackerMIL", "TrackerCSRT") and min(inside.w, inside.h) < MIN_SIDE / 2 + 1:
+            raise ValueError(f"{name} cannot follow the box {tuple(box)}: each side needs 5 pixels.")
+        if not isinstance(self.host, cv2.Tracker):
+            self._forgo_feedback("cv2.legacy's trackers cannot start again")
+        elif name == "TrackerKCF" and self.make is None:
+            self._forgo_feedback(KCF_REMEDY)
+            if self._started:
+                warnings.warn(f"A new TrackerKCF with default settings takes over: {KCF_REMEDY}.", stacklevel=2)
         return self._init(image, inside)
 
     def _init(self, image: Any, box: Box) -> Any:
-        if self._started and type(self.host).__name__ == "TrackerKCF":  # it breaks on a second `init`
-            self.host = type(self.host).create()
+        if self._started and isinstance(self.host, cv2.Tracker) and type(self.host).__name__ == "TrackerKCF":
+            self.host = (self.make or type(self.host).create)()
         self._started = True
         return self.host.init(image, _whole(box))
 
@@ -83,11 +98,11 @@ class OpenCVAdapter(Adapter):
         return ok, _whole(box) if isinstance(reported[0], int) else tuple(box)  # cv2.legacy's trackers use floats
 
     def _write(self, image: Any, box: Box) -> None:
-        restart = self.feedback == "force" or type(self.host).__name__ in RESTARTED
-        fits = min(box.w, box.h) >= MIN_SIDE and box.w <= 0.9 * image.shape[1] and box.h <= 0.9 * image.shape[0]
+        restart, inside = self.feedback == "force" or type(self.host).__name__ in RESTARTED, _inside(image, box)
+        fits = min(inside[2:]) >= MIN_SIDE and inside.w <= 0.9 * image.shape[1] and inside.h <= 0.9 * image.shape[0]
         assert self.last.coarse is not None
-        if restart and fits and isinstance(self.host, cv2.Tracker) and box.iou(self.last.coarse) < DRIFT:
-            self._init(image, box.intersection(Box(0, 0, image.shape[1], image.shape[0])))
+        if restart and fits and box.iou(self.last.coarse) < DRIFT:
+            self._init(image, inside)
 
     def start(self, frame: Any, box: Any) -> None:
         try:

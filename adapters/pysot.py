@@ -37,7 +37,10 @@ class PysotAdapter(Adapter):
 
     def init(self, img: Any, bbox: Any) -> Any:
         self._begin(img, bbox)
-        return self.host.init(three_channels(img), bbox)
+        outputs = self.host.init(three_channels(img), bbox)
+        if not hasattr(self.host, "center_pos"):
+            self._forgo_feedback("it has no `center_pos` to write to")
+        return outputs
 
     def track(self, img: Any) -> dict[str, Any]:
         outputs = self.host.track(three_channels(img))
@@ -48,8 +51,7 @@ class PysotAdapter(Adapter):
         state = *box.centre, box.w, box.h
         if hasattr(self.host, "_bbox_clip"):
             state = self.host._bbox_clip(*state, image.shape[:2])
-        if hasattr(self.host, "center_pos"):
-            self.host.center_pos, self.host.size = np.array(state[:2]), np.array(state[2:])
+        self.host.center_pos, self.host.size = np.array(state[:2]), np.array(state[2:])
 
     def start(self, frame: Any, box: Any) -> None:
         self.init(self._pixels(frame), list(box))

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,12 @@ def adapt(tracker: Any, refiner: Refiner | None, feedback: Feedback = True) -> A
     """As `wrap`, but with no refiner the tracker runs alone."""
     if feedback not in (True, False, "force"):
         raise ValueError(f"feedback is {feedback!r}: pass True, False or 'force'.")
-    return _adapter_for(tracker)(tracker, refiner, feedback)
+    make = tracker if inspect.isroutine(tracker) or isinstance(tracker, partial) else None
+    host = make() if make else tracker
+    adapter = _adapter_for(host)(host, refiner, feedback)
+    if isinstance(adapter, opencv.OpenCVAdapter):
+        adapter.make = make
+    return adapter
 
 
 def wrap(tracker: Any, refiner: Refiner | None = None, feedback: Feedback = True) -> Any:
@@ -75,10 +81,10 @@ def create(
 
         return adapt(RTMDNet(weights, device), refiner, feedback)
     if name in opencv.CLASSES:
-        return adapt(opencv.create(name, weights or Path()), refiner, feedback)
+        return adapt(partial(opencv.create, name, weights or Path()), refiner, feedback)
     module, _, function = name.partition(":")
     if not function:
         raise ValueError(f"There is no tracker {name!r}: choose one of {', '.join(TRACKERS)}, or give module:function.")
     if not hasattr(imported := importlib.import_module(module), function):
         raise ValueError(f"{module} has no {function!r}: name a function or class that makes the tracker.")
-    return adapt(getattr(imported, function)(), refiner, feedback)
+    return adapt(partial(getattr(imported, function)), refiner, feedback)

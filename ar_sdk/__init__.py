@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ar_sdk.adapters.got10k import Got10kTracker
+    from ar_sdk.adapters.got10k_tracker import Got10kTracker
     from ar_sdk.adapters.wrapping import wrap
     from ar_sdk.core.boxes import Box
     from ar_sdk.core.results import Result, Segmentation
@@ -35,7 +35,7 @@ _HOMES = {
     "Box": "core.boxes",
     "Detection": "networks.detector",
     "Follower": "trackers.follower",
-    "Got10kTracker": "adapters.got10k",
+    "Got10kTracker": "adapters.got10k_tracker",
     "MultiRefiner": "refinement.refiner",
     "RTMDNet": "trackers.rtmdnet",
     "Refiner": "refinement.refiner",

@@ -45,6 +45,7 @@ class RTMDNet:
     """Call `initialize(frame, box)`, then `track(frame)` for each later frame. `ar_sdk.wrap` refines it.
 
     `weights` is the original `rt-mdnet.pth`. Without it the tracker runs on the `fast` refiner's backbone.
+    It learns as it tracks, so both calls step out of a caller's `torch.inference_mode()`.
     """
 
     lost = False
@@ -61,6 +62,7 @@ class RTMDNet:
         self.features = VggFeatures(Path(weights)) if weights else FastFeatures()
         self.features.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def initialize(self, frame: Any, box: Any) -> None:
         frame = as_frame(frame, self.color_order)
@@ -82,6 +84,7 @@ class RTMDNet:
         near = self._sample(1000, 0.3, 1.5, uniform=True, iou=(0.6, 1), aspect=1.1)
         self._regress = RidgeRegressor(self._describe(frame, near), near, self.box)
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def track(self, frame: Any) -> Box:
         frame = as_frame(frame, self.color_order)

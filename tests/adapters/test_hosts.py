@@ -1,10 +1,12 @@
 """Against the real hosts' code, found through PYTRACKING_ROOT and PYSOT_ROOT. Their networks have random weights."""
 
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ import torch
 import ar_sdk
 from ar_sdk.adapters import base
 from ar_sdk.adapters.pytracking import patch
-from tests.conftest import ROOT, bgr, example, mean_iou, write_boxes, write_frames, write_video
+from tests.conftest import ROOT, bgr, example, loose, mean_iou, write_boxes, write_frames, write_video
 
 QUICK = """
 from pytracking.parameter.{name}.{file} import parameters as original
@@ -132,6 +134,137 @@ def test_the_pytracking_examples(clone, tmp_path, monkeypatch, capsys, shots, na
         f"{name}_tracker.py", monkeypatch, capsys, write_video(tmp_path / "in.mp4", shots[:3]), *shots[0].box
     )
     assert mean_iou(np.loadtxt(lines, delimiter=","), shots[1:3]) > 0.8
+
+
+class Correlation(torch.nn.Module):
+    """Stands in for KYS's compiled dependency, with its shapes: (batch, shifts, shifts, rows, columns)."""
+
+    def __init__(self, kernel, shifts, *_):
+        super().__init__()
+        self.shifts = shifts
+
+    def forward(self, one, other):
+        shifted = torch.nn.functional.unfold(other, self.shifts, padding=self.shifts // 2)
+        return (one[:, :, None, None] * shifted.view(*one.shape[:2], self.shifts, self.shifts, *one.shape[2:])).sum(1)
+
+
+HEAD = {"final_conv": True, "clf_feat_blocks": 0, "out_feature_dim": 512}
+MASKS = HEAD | {"filter_size": 3, "num_filters": 16, "label_encoder_dims": (16, 32, 64), "use_bn_in_label_enc": False}
+TOMP = {"filter_size": 1, "head_feat_blocks": 0, "final_conv": True, "out_feature_dim": 256, "num_encoder_layers": 1}
+TAMOS = {"feature_sz": (36, 24), "head_layer": ["layer2", "layer3"], "num_tokens": 10, "box_enc": "ltrb_token"}
+TAMOS |= {f"fpn_head_{head}_output_mode": ["low", "high", "trafo"] for head in ("cls", "bbreg")}
+NETWORKS = {
+    "super_dimp_simple.pth.tar": ("tracking.dimpnet:dimpnet50_simple", HEAD | {"filter_size": 4}),
+    "keep_track.pth.tar": (
+        "target_candidate_matching.target_candidate_matching:target_candidate_matching_net_resnet50",
+        {},
+    ),
+    "kys.pth": ("tracking.kysnet:kysnet_res50", {"state_dim": 8, "representation_predictor_dims": (16,)}),
+    "tomp50.pth.tar": ("tracking.tompnet:tompnet50", TOMP | {"feature_sz": 18}),
+    "tamos_resnet50.pth.tar": ("tracking.tamosnet:tamosnet_resnet50", TOMP | TAMOS),
+    "lwl_boxinit.pth": ("lwl.lwl_box_net:steepest_descent_resnet50", MASKS | {"box_label_encoder_dims": (64, 64)}),
+    "rts50.pth": (
+        "rts.rts_net:steepest_descent_resnet50_with_clf_encoder",
+        MASKS | {"clf_filter_size": 4, "clf_with_extractor": True, "clf_enc_input": "sc"},
+    ),
+}
+OTHERS = {
+    "dimp_simple": "super_dimp_simple",
+    "keep_track": "default_fast",
+    "kys": "default",
+    "lwl": "lwl_boxinit",
+    "rts": "rts50",
+    "tamos": "tamos_resnet50",
+    "tomp": "tomp50",
+}
+
+
+@pytest.fixture
+def build(clone, monkeypatch):
+    """Makes one of OTHERS, with networks that are built when it asks for their files."""
+    from pytracking.evaluation import Tracker
+    from pytracking.features import net_wrappers
+
+    def network(file, **_):
+        name, settings = NETWORKS[file]
+        torch.manual_seed(0)
+        built = pkgutil.resolve_name(f"ltr.models.{name}")(**settings, backbone_pretrained=False)
+        for layer, weights in built.named_parameters():
+            if layer.endswith("bn3.weight"):  # or a random ResNet's features overflow
+                weights.data.zero_()
+        return built
+
+    def make(name):
+        runner = Tracker(name, OTHERS[name])
+        params = runner.get_parameters()
+        params.use_augmentation = params.clf_use_augmentation = False
+        params.net_opt_iter = params.clf_net_opt_iter = 1
+        return runner.create_tracker(params)
+
+    monkeypatch.setitem(
+        sys.modules, "spatial_correlation_sampler", SimpleNamespace(SpatialCorrelationSampler=Correlation)
+    )
+    monkeypatch.setattr(net_wrappers, "load_network", network)
+    return make
+
+
+def test_every_tracker_of_pytrackings_is_tested(clone):
+    found = {path.parent.name for path in clone.glob("pytracking/tracker/*/__init__.py")}
+    assert {name for name in found if not name.startswith("ar_")} == {"base", *PARAMETERS, *OTHERS}
+
+
+def reporting(host, boxes, flag="normal"):
+    """Random networks cannot track. The host's own code runs, and then these stand for what it found."""
+
+    class Reporting(type(host)):
+        def localize_target(self, *arguments):
+            return tuple(flag if isinstance(value, str) else value for value in super().localize_target(*arguments))
+
+        def track(self, image, info=None):
+            outputs = super().track(image, info)
+            self.debug_info.update({key: flag for key in self.debug_info if key.startswith("flag")})
+            return {**outputs, "target_bbox": boxes, "object_presence_score": 1}
+
+    host.__class__ = Reporting
+    return host
+
+
+@pytest.mark.parametrize("name", ["dimp_simple", "keep_track", "kys", "tamos", "tomp"])
+def test_pytrackings_other_trackers_are_fed_back(build, shots, name):
+    tracker = ar_sdk.wrap(reporting(build(name), list(loose(shots[1].box))))
+    tracker.start(shots[0].pixels, shots[0].box)
+    for _ in range(2):
+        box = tracker.advance(shots[1].pixels).box
+    position, size = (value[1] if name == "tamos" else value for value in (tracker.pos, tracker.target_sz))
+    assert box.iou(shots[1].box) > 0.8 and (position + 0.5).tolist() == pytest.approx(box.centre[::-1])
+    assert size.tolist() == pytest.approx([box.h, box.w])
+
+
+@pytest.mark.parametrize("name", ["tamos", "tomp"])
+def test_an_uncertain_transformer_gets_no_feedback(build, shots, name, monkeypatch):
+    tracker = ar_sdk.wrap(reporting(build(name), list(loose(shots[1].box)), "uncertain"))
+    monkeypatch.setattr(type(tracker), "_write", lambda *_: pytest.fail("the box was fed back"))
+    tracker.start(shots[0].pixels, shots[0].box)
+    assert tracker.advance(shots[1].pixels).box.iou(shots[1].box) > 0.8
+
+
+def test_tamos_follows_many_objects_under_their_own_ids(build, shots):
+    corner = [600.0, 50.0, 80.0, 80.0]
+    tracker = ar_sdk.wrap(reporting(build("tamos"), {"7": corner, "3": list(loose(shots[1].box))}))
+    ids, boxes = ["7", "3"], {"7": corner, "3": list(shots[0].box)}
+    tracker.initialize(shots[0].pixels, {"init_bbox": boxes, "object_ids": ids, "init_object_ids": ids})
+    box = ar_sdk.Box(*tracker.track(shots[1].pixels)["target_bbox"]["3"])
+    assert box.iou(shots[1].box) > 0.8 and tracker.target_sz[2].tolist() == pytest.approx([box.h, box.w])
+
+
+@pytest.mark.parametrize("name", ["lwl", "rts"])
+def test_pytrackings_segmenting_trackers_say_once_that_they_take_no_feedback(build, shots, name):
+    tracker = ar_sdk.wrap(reporting(build(name), list(loose(shots[1].box))))
+    start = {"init_bbox": list(shots[0].box), "init_mask": shots[0].mask.astype(np.uint8)}
+    with pytest.warns(UserWarning, match="no feedback") as said:
+        tracker.initialize(shots[0].pixels, start)
+        boxes = [tracker.advance(shots[1].pixels).box for _ in range(2)]
+    assert mean_iou(boxes, [shots[1]] * 2) > 0.8 and sum("no feedback" in str(each.message) for each in said) == 1
 
 
 EXPERIMENT = """

@@ -22,3 +22,12 @@ def test_rtmdnet_loads_the_originals_layers(tmp_path, shots):
     assert sum(tensor.numel() for tensor in layers.values()) == 4_431_488
     assert torch.equal(tracker.features.conv3.weight, layers["conv3.0.weight"])
     assert mean_iou(run(tracker, shots[:4]), shots[:4]) > 0.5
+
+
+def test_rtmdnet_gives_the_same_boxes_under_inference_mode(shots):
+    import torch
+
+    with torch.inference_mode():
+        tracker = RTMDNet(device="cpu")
+        inside = run(tracker, shots[:10])  # the tenth frame trains the classifier again
+    assert inside == run(tracker, shots[:10]) and mean_iou(inside, shots[:10]) > 0.6
