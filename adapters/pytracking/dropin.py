@@ -7,6 +7,7 @@ from typing import Any
 
 from ar_sdk.adapters.pytracking.adapter import PytrackingAdapter
 from ar_sdk.adapters.pytracking.fixes import check_root, patch
+from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.refinement.refiner import Refiner
 
 TRACKERS = ("dimp", "atom", "eco")
@@ -39,7 +40,8 @@ def refined_class(name: str, module: str) -> type:
         multiobj_mode = getattr(original, "multiobj_mode", "default")
 
         def __init__(self, params: Any) -> None:
-            super().__init__(original(params), Refiner(params.get("ar_model", "fast")), params.get("ar_feedback", True))
+            refiner = Refiner(params.get("ar_model", DEFAULT_MODEL))
+            super().__init__(original(params), refiner, params.get("ar_feedback", True))
             # The video and webcam runners pass OpenCV's frames unconverted. They alone set a name and no run id.
             self.color_order = "bgr" if params.has("tracker_name") and not params.has("run_id") else "rgb"
 

@@ -159,7 +159,7 @@ NETWORKS = {
         "target_candidate_matching.target_candidate_matching:target_candidate_matching_net_resnet50",
         {},
     ),
-    "kys.pth": ("tracking.kysnet:kysnet_res50", {"state_dim": 8, "representation_predictor_dims": (16,)}),
+    "kys.pth": ("tracking.kysnet:kysnet_res50", {"train_feature_extractor": False, "train_iounet": False}),
     "tomp50.pth.tar": ("tracking.tompnet:tompnet50", TOMP | {"feature_sz": 18}),
     "tamos_resnet50.pth.tar": ("tracking.tamosnet:tamosnet_resnet50", TOMP | TAMOS),
     "lwl_boxinit.pth": ("lwl.lwl_box_net:steepest_descent_resnet50", MASKS | {"box_label_encoder_dims": (64, 64)}),
@@ -186,6 +186,8 @@ def build(clone, monkeypatch):
     from pytracking.features import net_wrappers
 
     def network(file, **_):
+        if file == "sta.pth.tar":  # RTS runs this one only when it starts without a mask
+            return torch.nn.Identity()
         name, settings = NETWORKS[file]
         torch.manual_seed(0)
         built = pkgutil.resolve_name(f"ltr.models.{name}")(**settings, backbone_pretrained=False)
