@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 from ar_sdk.adapters.wrapping import TRACKERS, create
 from ar_sdk.core.boxes import Box
 from ar_sdk.engines.loading import Runtime
+from ar_sdk.formats.annotations import AnnotationFile
+from ar_sdk.formats.columns import Layout
+from ar_sdk.formats.reading import read_annotations
+from ar_sdk.io.video import Source
 from ar_sdk.models.registry import DEFAULT_MODEL, MODELS
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracking
@@ -63,6 +67,24 @@ def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help="a video, a folder of images, or a camera's number")
+
+
+def add_boxes(parser: argparse.ArgumentParser, help: str, required: bool = True) -> None:
+    parser.add_argument("--boxes", type=Path, required=required, metavar="FILE", help=help)
+    parser.add_argument(
+        "--format", choices=get_args(Layout), help="what a text file's numbers are, if the file does not show it"
+    )
+    parser.add_argument(
+        "--first-frame",
+        type=int,
+        metavar="N",
+        help="a text file's number for the video's first frame (default: 0 if it has a frame 0, and else 1)",
+    )
+
+
+def read_boxes(arguments: argparse.Namespace, source: Source) -> AnnotationFile:
+    """From the options that `add_boxes` adds."""
+    return read_annotations(arguments.boxes, source, arguments.format, arguments.first_frame)
 
 
 def add_pictures(parser: argparse.ArgumentParser) -> None:

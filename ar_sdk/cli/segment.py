@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ar_sdk.cli import options
 from ar_sdk.cli.streaming import progress
-from ar_sdk.formats.box_files import format_number
+from ar_sdk.formats.text import format_number
 from ar_sdk.io import drawing
 from ar_sdk.io.outputs import Outputs
 from ar_sdk.io.video import Source

@@ -11,7 +11,7 @@ import numpy as np
 from ar_sdk.cli import options
 from ar_sdk.cli.streaming import leave_a_core, progress
 from ar_sdk.core.boxes import Box, as_box
-from ar_sdk.formats.box_files import format_number
+from ar_sdk.formats.text import format_number
 from ar_sdk.io.drawing import draw
 from ar_sdk.io.outputs import Outputs
 from ar_sdk.io.video import Source

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from natsort import natsorted
 
-from ar_sdk.formats.box_files import read_boxes
+from ar_sdk.formats.reading import read_annotations
 from ar_sdk.io.images import list_images
 from ar_sdk.io.masks import read_labels
 from ar_sdk.io.video import Source
@@ -57,10 +57,8 @@ class Sequence:
         if self.label is not None:
             masks = ((read_labels(path) == self.label).view(np.uint8) for path in list_images(self.truth))
             boxes = np.array([cv2.boundingRect(mask) for mask in masks], float)
-        elif re.match(rb"m\d+,", text := self.truth.read_bytes()):  # VOT's masks start with their bounds
-            boxes = np.array([line[1:].split(b",")[:4] for line in text.split()], float)
         else:
-            boxes = read_boxes(self.truth)
+            boxes = read_annotations(self.truth).table["box"].copy()
         boxes[~(boxes[:, 2:] > 0).all(1)] = np.nan
         for path in filter(Path.is_file, (self.truth.with_name(name) for name in ABSENCE_FILES)):
             marks = np.flatnonzero(np.array(path.read_text().replace(",", " ").split(), int))

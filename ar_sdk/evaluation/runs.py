@@ -15,7 +15,7 @@ import numpy as np
 from ar_sdk.adapters.wrapping import create
 from ar_sdk.core.boxes import Box
 from ar_sdk.datasets.sequences import Sequence
-from ar_sdk.formats.box_files import read_box_file, read_boxes
+from ar_sdk.formats.reading import read_annotations
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.video import Source
 from ar_sdk.models.registry import packaged
@@ -100,16 +100,11 @@ def _track(setup: Setup, source: Source, first: Box) -> Run:
 
 
 def _replay(setup: Setup, source: Source, results: Path, first: Box) -> Run:
-    boxes, seconds = read_boxes(results), 0.0
-    boxes[0] = first  # VOT's files have a status there
+    file, seconds = read_annotations(results), 0.0
+    file.change(0, first)  # VOT's files have a status there
     if setup.refiner:
-        file = read_box_file(results)
-        file.rows[0].box = first
-        for _, objects, spent in refine_stored(source, file, MultiRefiner(**setup.refiner), masks=False):
-            seconds += spent
-            for row, box, _ in objects:
-                boxes[row.frame] = box
-    return Run(boxes, seconds)
+        seconds = sum(spent for _, _, spent in refine_stored(source, file, MultiRefiner(**setup.refiner), masks=False))
+    return Run(file.table["box"].copy(), seconds)
 
 
 def _run(setup: Setup, sequence: Sequence, truth: np.ndarray, folder: Path) -> Run:

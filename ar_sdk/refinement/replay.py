@@ -1,69 +1,131 @@
 """Replays a file of stored boxes through the refiner."""
 
 import time
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ar_sdk.core.boxes import Box, as_box
-from ar_sdk.core.frames import as_frame
+from ar_sdk.core.frames import Frame
 from ar_sdk.core.results import Result
-from ar_sdk.formats.box_files import BoxFile, Row
-from ar_sdk.io.video import Picture, Source
+from ar_sdk.formats.annotations import NO_ID, Annotation, AnnotationFile
+from ar_sdk.io.drawing import Mark, paint
+from ar_sdk.io.masks import label_image, mask_indices
+from ar_sdk.io.outputs import Outputs
+from ar_sdk.io.pictures import Picture
+from ar_sdk.io.video import Source
 from ar_sdk.refinement.refiner import MultiRefiner
 
 
 class Refined(NamedTuple):
-    row: Row
+    row: Annotation  # as it was read
     box: Box
     result: Result | None  # if masks were asked for
 
 
-def _check_length(source: Source, file: BoxFile, frames: int) -> None:
-    """A MOT file may stop early, since it has no line for a frame without objects."""
-    if extra := next((row for row in file.rows if row.frame >= frames), None):
+Step = tuple[Picture, list[Refined], float]
+"""A picture, its objects, and the seconds that they took."""
+
+
+def check_length(source: Source, file: AnnotationFile, frames: int) -> None:
+    """A file that names its frames may stop early, since it has no row for a frame without objects."""
+    if len(extra := np.flatnonzero(file.table["frame"] >= frames)):
+        index = int(extra[0])
         raise ValueError(
-            f"{file.path}, line {extra.line}: this is frame {extra.frame + 1}, but {source.path} has {frames} frames."
+            f"{file.place(index)}: this is frame {file[index].frame + 1}, but {source.path} has {frames} frames."
         )
-    if not file.many and len(file.rows) < frames:
+    if not file.numbered and len(file) < frames:
         raise ValueError(
-            f"{file.path}, line {file.rows[-1].line}: it ends after {len(file.rows)} boxes, but {source.path} "
+            f"{file.place(len(file) - 1)}: it ends after {len(file)} boxes, but {source.path} "
             f"has {frames} frames. Give a line for each, with 0,0,0,0 where the object is absent."
         )
 
 
-def _usable(row: Row, frame_size: tuple[int, int]) -> bool:
+def _usable(row: Annotation, frame_size: tuple[int, int]) -> bool:
     try:
         as_box(row.box, frame_size)
     except ValueError:  # absent, or wholly off the frame
         return False
-    return True
+    return not row.ignored
+
+
+def _last_rows(file: AnnotationFile) -> np.ndarray:
+    """For each row, whether its object has none later."""
+    ids = file.table["id"]
+    order, last = np.lexsort((file.table["frame"], ids)), ids == NO_ID
+    last[order[np.diff(ids[order], append=NO_ID - 1) != 0]] = True
+    return last
+
+
+def _refine_frame(
+    frame: Frame, rows: dict[Hashable, Annotation], refiner: MultiRefiner, masks: bool
+) -> dict[Hashable, Refined]:
+    known = set(refiner.ids)
+    refiner.initialize(frame, {key: row.box for key, row in rows.items() if row.keyframe})
+    refined = {}
+    for key, answer in refiner.judge(frame, {key: row.box for key, row in rows.items()}).items():
+        row = rows[key]
+        assert row.box is not None
+        is_template = row.keyframe or (key not in known and row.id != NO_ID)
+        result = refiner.with_mask(frame, answer) if masks else None
+        refined[key] = Refined(row, row.box if is_template else answer.box, result)
+    return refined
 
 
 def refine_stored(
-    source: Source, file: BoxFile, refiner: MultiRefiner, masks: bool, ahead: bool = False
-) -> Iterator[tuple[Picture, list[Refined], float]]:
-    """Each picture, its objects, and the seconds that they took, which reading `ahead` would disturb.
+    source: Source, file: AnnotationFile, refiner: MultiRefiner, masks: bool, ahead: bool = False
+) -> Iterator[Step]:
+    """Refine `file`'s boxes in place, a frame at a time. Reading `ahead` is quicker, and disturbs the timing.
 
-    An object's first box is its reference, and is kept. MOT's id -1 has no past, so each such box is its own reference.
+    Keyframes and each object's first box are its templates, and are kept. A box with no id is its own template.
     """
     if source.images:
-        _check_length(source, file, len(source.images))
-    by_frame: dict[int, dict[Hashable, Row]] = defaultdict(dict)
-    last: dict[Hashable, int] = {}
-    for row in file.rows:
-        key = row.id if row.id >= 0 else (row.line,)
-        by_frame[row.frame][key], last[key] = row, max(last.get(key, 0), row.frame)
-    count = 0
+        check_length(source, file, len(source.images))
+    by_frame, is_last, count = file.by_frame(), _last_rows(file), 0
     for count, picture in enumerate(source.read_ahead() if ahead else source, 1):
-        frame, listed = as_frame(picture.pixels), by_frame.pop(count - 1, {})
-        rows, known = {key: row for key, row in listed.items() if _usable(row, frame.size)}, set(refiner.ids)
-        objects, began = [], time.perf_counter()
-        for key, verdict in refiner.judge(frame, {key: row.box for key, row in rows.items()}).items():
-            row = rows[key]
-            assert row.box is not None
-            box = verdict.box if key in known or row.id < 0 else row.box
-            objects.append(Refined(row, box, refiner.with_mask(frame, verdict) if masks else None))
-        refiner.remove(*(key for key in listed if last[key] < count))
-        yield picture, objects, time.perf_counter() - began
-    _check_length(source, file, count)
+        frame, began = picture.frame, time.perf_counter()
+        listed = ((int(index), file[index]) for index in by_frame.get(count - 1, ()))
+        indices: dict[Hashable, int] = {(index,) if row.id == NO_ID else row.id: index for index, row in listed}
+        rows = {key: row for key, index in indices.items() if _usable(row := file[index], frame.size)}
+        refined = _refine_frame(frame, rows, refiner, masks)
+        for key, each in refined.items():
+            if each.box != each.row.box:
+                file.change(indices[key], each.box, result=each.result)
+        refiner.remove(*(key for key, index in indices.items() if is_last[index]))
+        yield picture, list(refined.values()), time.perf_counter() - began
+    check_length(source, file, count)
+
+
+def write_pictures(steps: Iterable[Step], file: AnnotationFile, outputs: Outputs) -> None:
+    """Run the steps, and write each one's masks and video frame where those are asked for."""
+    indices = mask_indices(np.unique(file.table["id"]).tolist())
+    for picture, objects, _ in steps:
+        marks = [
+            Mark(row.id, box, row.box, result.mask if result else None, str(row.id) * file.numbered)
+            for row, box, result in objects
+        ]
+        if outputs.masks:
+            masks = [(indices[row.id], result.mask) for row, _, result in objects if result]
+            outputs.masks.write(picture.name, label_image(picture.frame.size, masks))
+        if outputs.video:
+            outputs.video.write(paint(picture.pixels, marks), picture)
+        outputs.frames += 1
+
+
+def describe_changes(file: AnnotationFile) -> str:
+    """How many boxes were refined, and why some could not be."""
+    rows = file.table
+    boxes, changed = int((~np.isnan(rows["box"][:, 0])).sum()), int(rows["changed"].sum())
+    counts = {
+        "keyframes are kept": rows["keyframe"].sum(),
+        "ignored rows are kept": rows["ignored"].sum(),
+        "rows have no box": len(rows) - boxes,
+    }
+    reasons = "".join(f"; {count} {what}" for what, count in counts.items() if count)
+    if changed:
+        return f"Refined {changed} of {boxes} boxes{reasons}."
+    return (
+        f"No box could be refined, and nothing was changed{reasons}. An object's first box is kept, and so is one "
+        "that is off the frame or has nothing to find in it: check that the boxes are this video's, in pixels."
+    )

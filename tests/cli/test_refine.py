@@ -30,7 +30,8 @@ class TestRefine:
 
     def test_absent_frames_stay_absent(self, refine, coarse, shots):
         lines = [";".join(map(str, box)).replace(".", ",") for box in coarse]
-        rows = refine(["A title", "X;Y;W;H", *lines[:6], "0;0;0;0", "nan;nan;nan;nan"])
+        header, *rows = refine(["A title", "X;Y;W;H", *lines[:6], "0;0;0;0", "nan;nan;nan;nan"])
+        assert header == ["X", "Y", "W", "H"]
         assert rows[6:] == [["0"] * 4, ["nan"] * 4] and mean_iou(np.array(rows[:6], float), shots[:6]) > 0.85
 
     def test_corners_stay_corners(self, refine, coarse, shots):
