@@ -83,9 +83,9 @@ def refine_stored(
     if source.images:
         check_length(source, file, len(source.images))
     by_frame, is_last, count = file.by_frame(), _last_rows(file), 0
-    for count, picture in enumerate(source.read_ahead() if ahead else source, 1):
-        frame, began = picture.frame, time.perf_counter()
-        listed = ((int(index), file[index]) for index in by_frame.get(count - 1, ()))
+    for picture in source.read_ahead() if ahead else source:
+        frame, count, began = picture.frame, picture.number + 1, time.perf_counter()
+        listed = ((int(index), file[index]) for index in by_frame.get(picture.number, ()))
         indices: dict[Hashable, int] = {(index,) if row.id == NO_ID else row.id: index for index, row in listed}
         rows = {key: row for key, index in indices.items() if _usable(row := file[index], frame.size)}
         refined = _refine_frame(frame, rows, refiner, masks)
