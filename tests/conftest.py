@@ -13,9 +13,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime them
 from ar_sdk.cli.main import main
 from ar_sdk.datasets import synthetic
 from ar_sdk.io.masks import write_mask
-from ar_sdk.io.video import DEFAULT_RATE, VideoWriter
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m cuda` imports only the files that have such tests, so that it needs none of the others' packages."""
+    if config.option.markexpr == "cuda" and collection_path.suffix == ".py":
+        return b"mark.cuda" not in collection_path.read_bytes()
+    return None
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +44,8 @@ def write_frames(folder, shots, name="{:05d}.jpg"):
 
 
 def write_video(path, shots):
+    from ar_sdk.io.video import DEFAULT_RATE, VideoWriter  # the CUDA tests run without PyAV
+
     with VideoWriter(path, DEFAULT_RATE) as writer:
         for index, shot in enumerate(shots):
             writer.write(shot.pixels, index / DEFAULT_RATE)

@@ -57,7 +57,8 @@ class _Replay:
 
 
 class Bench:
-    def __init__(self, settings: dict[str, Any], seconds: float) -> None:
+    def __init__(self, settings: dict[str, Any], seconds: float, run_command: Callable[[list[str]], object]) -> None:
+        self.run_command = run_command
         self.settings, self.compare, self.refiner = settings, partial(compare, seconds), Refiner(**settings)
         self.device = self.refiner.spec.device
         torch.set_num_threads(self.refiner.spec.threads)
@@ -181,15 +182,12 @@ class Bench:
 
     def _command(self, name: str, video: Path, frames: int, option: str, work: Callable[[], None]) -> Timing:
         """A command, against decoding its video and then doing its `work` on frames that are in memory."""
-        from ar_sdk.cli.main import main
-
         words = [name, str(video), option, f"--out={video}.txt"]
         words += [f"--{setting}={value}" for setting, value in self.settings.items() if value]
 
         def command() -> None:
             with contextlib.redirect_stderr(io.StringIO()):
-                if main(words):
-                    raise RuntimeError(f"ar-sdk {' '.join(words)} failed")
+                self.run_command(words)
 
         def apart() -> None:
             sum(1 for _ in Source(video))

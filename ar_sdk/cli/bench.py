@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -20,14 +21,18 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--segment", type=Path, metavar="INPUT", help="also time the segmenter on this video")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options.add_model(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=partial(run, commands))
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(commands: options.Commands, arguments: argparse.Namespace) -> None:
     from ar_sdk.bench import speed_sam
     from ar_sdk.bench.speed import Bench
 
-    bench, rows = Bench(options.model_settings(arguments), arguments.seconds), []
+    def run_command(words: list[str]) -> None:
+        parsed = commands.choices[words[0]].parse_args(words[1:])
+        parsed.run(parsed)
+
+    bench, rows = Bench(options.model_settings(arguments), arguments.seconds, run_command), []
     print(
         f"{bench.refiner.spec.label} on {bench.device}, {bench.refiner.spec.threads} threads, synthetic frames, in ms"
     )

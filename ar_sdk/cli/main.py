@@ -24,7 +24,13 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     # argparse would take the box -5,10,40,40 for an option.
     words = [" " + word if re.match(r"-[\d.]+,", word) else word for word in (sys.argv[1:] if argv is None else argv)]
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` tidies up as Ctrl-C does
+    # `kill` and a closed terminal tidy up as Ctrl-C does. A signal that is ignored, as under nohup, stays so.
+    stops = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    previous = {
+        each: signal.signal(each, signal.default_int_handler)
+        for each in stops
+        if signal.getsignal(each) != signal.SIG_IGN
+    }
     try:
         arguments = build_parser().parse_args(words)
         return arguments.run(arguments) or 0
@@ -33,4 +39,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("ar-sdk:", "Interrupted." if stopped else error, *getattr(error, "__notes__", ()), file=sys.stderr)
         return 130 if stopped else 1
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)

@@ -19,7 +19,7 @@ from ar_sdk.networks.storage import load_network
 class TorchBackend(Backend[Tensor]):
     def __init__(self, weights: Path, device: str, half: bool) -> None:
         self.device, self.half, self.precision = torch.device(device), half, "float16" if half else "float32"
-        self._on_gpu = self.device.type == "cuda"
+        self._on_gpu = device.startswith("cuda")
         self.batch = SIZES[-1] if self._on_gpu else 8
         self._run: Callable[..., Sequence[Tensor]] = self._forward
         # Tensors made in the caller's inference mode could not be written to by a later call outside it.
