@@ -46,7 +46,7 @@ class Adapter(Proxy, Tracking):
         self.feedback = False
 
     def _begin(self, image: Any, box: Any) -> Box:
-        frame = as_frame(image, self.color_order)
+        frame = as_frame(image, self.color_order, self.refiner.levels if self.refiner else None)
         box = as_box(box, frame.size)
         if self.refiner:
             self.refiner.initialize(frame, box)
@@ -55,7 +55,7 @@ class Adapter(Proxy, Tracking):
 
     def _refine(self, image: Any, reported: Any, lost: bool) -> Box | None:
         """The box to report, or None where the host's own answer should stand."""
-        frame = as_frame(image, self.color_order)
+        frame = as_frame(image, self.color_order, self.refiner.levels if self.refiner else None)
         try:
             coarse = as_box(reported, frame.size)
         except ValueError:  # each host has its own way to say that it has no box

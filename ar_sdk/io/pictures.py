@@ -12,7 +12,7 @@ from av.sidedata.sidedata import Type
 from av.video.reformatter import VideoReformatter
 
 from ar_sdk.core.frames import Frame, as_frame
-from ar_sdk.io.images import Levels
+from ar_sdk.core.levels import Levels
 
 LIGHT_PIXELS = 800_000
 """A video's frames up to this size decode, and convert whole, in much less time than they take to track."""

@@ -17,9 +17,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from ar_sdk.core.frames import as_frame
+from ar_sdk.core.levels import Levels
 from ar_sdk.io.background import Pictures, in_background
 from ar_sdk.io.decoding import DEFAULT_RATE, Decoder
-from ar_sdk.io.images import Levels, list_images, read_image
+from ar_sdk.io.images import list_images, read_image
 from ar_sdk.io.pictures import LIGHT_PIXELS, Display, Picture
 
 TIMEOUT = 15.0

@@ -11,6 +11,7 @@ from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.crops import paste_mask
 from ar_sdk.core.devices import Device
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
+from ar_sdk.core.levels import Levels
 from ar_sdk.core.results import Result
 from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.loading import ModelSpec, Runtime
@@ -52,6 +53,7 @@ class _Base:
         if str(color_order).lower() not in get_args(ColorOrder):
             raise ValueError(f"color_order is {color_order!r}: pass 'rgb' or 'bgr'.")
         self.guard, self.color_order = guard, cast(ColorOrder, color_order.lower())
+        self.levels = Levels()
         self.spec = ModelSpec(model, device, threads, runtime)
         self._objects: dict[Any, ObjectState] = {}
 
@@ -95,7 +97,8 @@ class Refiner(_Base):
 
     def initialize(self, frame: Any, box: Any) -> None:
         """Take the object at `box` as the one to refine, forgetting any earlier one."""
-        frame = as_frame(frame, self.color_order)
+        self.levels = Levels()
+        frame = as_frame(frame, self.color_order, self.levels)
         self._objects[None] = policy.begin(self.engine, frame, as_box(box, frame.size))
 
     def refine(self, frame: Any, coarse_box: Any) -> Box:
@@ -104,12 +107,12 @@ class Refiner(_Base):
 
     def predict(self, frame: Any, coarse_box: Any) -> Result:
         """As `refine`, with the score, the mask and the rest. Call one or the other for each frame."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self.levels)
         return self.with_mask(frame, self.judge(frame, coarse_box))
 
     def judge(self, frame: Any, coarse_box: Any) -> Refinement:
         """As `predict`, without paying for the mask."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self.levels)
         return self._judge(frame, {None: as_box(coarse_box)})[0]
 
     def search(self, frame: Frame, boxes: Sequence[Box]) -> list[Prediction]:
@@ -126,7 +129,7 @@ class MultiRefiner(_Base, Generic[Id]):
 
     def initialize(self, frame: Any, boxes: Mapping[Id, Any]) -> None:
         """Add these objects, or replace their templates. Others are left alone."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self.levels)
         self._objects.update(
             {key: policy.begin(self.engine, frame, box) for key, box in self._check(boxes, frame.size).items()}
         )
@@ -142,12 +145,12 @@ class MultiRefiner(_Base, Generic[Id]):
 
     def predict(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Result]:
         """As `refine`, with the scores, the masks and the rest."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self.levels)
         return {key: self.with_mask(frame, verdict) for key, verdict in self.judge(frame, coarse_boxes).items()}
 
     def judge(self, frame: Any, coarse_boxes: Mapping[Id, Any]) -> dict[Id, Refinement]:
         """As `predict`, without paying for the masks."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self.levels)
         boxes = self._check(coarse_boxes)
         return dict(zip(boxes, self._judge(frame, boxes), strict=True))
 
@@ -162,7 +165,7 @@ class MultiRefiner(_Base, Generic[Id]):
         if not ids:
             return coarse_boxes.float()
         templates = [self._objects[key].template for key in ids]
-        return self.engine.predict_tensor(as_frame(frame, self.color_order), coarse_boxes, templates)
+        return self.engine.predict_tensor(as_frame(frame, self.color_order, self.levels), coarse_boxes, templates)
 
     def _check(self, boxes: Mapping[Id, Any], frame_size: tuple[int, int] | None = None) -> dict[Id, Box]:
         if not isinstance(boxes, Mapping):

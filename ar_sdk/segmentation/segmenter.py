@@ -11,6 +11,7 @@ import numpy as np
 from ar_sdk.core.boxes import as_box
 from ar_sdk.core.crops import paste_mask
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
+from ar_sdk.core.levels import Levels
 from ar_sdk.core.results import Reason, Segment, Segmentation
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.loading import Runtime
@@ -97,18 +98,19 @@ class Segmenter:
         """Start a new video: ids start again from 1."""
         self._tracks: dict[int, Track] = {}
         self._count, self._size = 0, (0, 0)
+        self._levels = Levels()
         self._previous: np.ndarray | None = None
 
     def add(self, frame: Any, region: Any) -> int:
         """Follow the object in `region` of this frame, which is a box or a mask of the frame's size. Returns its id."""
         if len(self._tracks) >= self.max_objects:
             raise ValueError(f"All {self.max_objects} ids are taken: raise max_objects.")
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self._levels)
         return self._begin(frame, self._mask_of(frame, region), None)
 
     def correct(self, frame: Any, id: int, region: Any) -> None:
         """Learn object `id` afresh from `region` of this frame."""
-        frame, label = as_frame(frame, self.color_order), self._track(id).label
+        frame, label = as_frame(frame, self.color_order, self._levels), self._track(id).label
         self._begin(frame, self._mask_of(frame, region), label, id)
 
     def remove(self, id: int) -> None:
@@ -117,7 +119,7 @@ class Segmenter:
 
     def segment(self, frame: Any) -> Segmentation:
         """The objects in the video's next frame."""
-        frame = as_frame(frame, self.color_order)
+        frame = as_frame(frame, self.color_order, self._levels)
         if self._count and frame.size != self._size:
             raise ValueError(f"This frame is {frame.size}, and the last was {self._size}: call reset() between videos.")
         frame = as_frame(frame.rgb())

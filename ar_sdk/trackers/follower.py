@@ -30,13 +30,13 @@ class Follower(Tracking):
         self.refiner, self.roam = refiner or Refiner(), roam
 
     def start(self, frame: Any, box: Any) -> None:
-        frame = as_frame(frame, self.refiner.color_order)
+        frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
         self.refiner.initialize(frame, box)
         self._box = self._sure = as_box(box, frame.size)
         self._velocity, self._lost, self._swept = (0.0, 0.0), 0, 0
 
     def advance(self, frame: Any) -> Tracked:
-        frame = as_frame(frame, self.refiner.color_order)
+        frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
         x, y = self._box.centre
         guess = _on(frame, Box.from_centre(x + self._velocity[0], y + self._velocity[1], self._box.w, self._box.h))
         verdict = self.refiner.judge(frame, guess)

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from ar_sdk.io.images import Levels
+from ar_sdk.core.levels import Levels
 from ar_sdk.io.video import Source
 
 RAMP = np.tile(np.arange(256, dtype=np.uint16), (64, 1))

@@ -160,7 +160,7 @@ def test_a_bad_box_is_named_and_loses_nothing(shots, box, words):
     [
         None,
         "a.jpg",
-        np.zeros((9, 9), np.uint16),
+        np.zeros((9, 9), np.int64),
         np.zeros((0, 9, 3), np.uint8),
         np.full((9, 9), 200.0),
         np.zeros((9,) * 3),
