@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ar_sdk.networks.detector import Detection
     from ar_sdk.refinement.refiner import MultiRefiner, Refiner
     from ar_sdk.segmentation.segmenter import Segmenter
-    from ar_sdk.trackers.follower import Follower
+    from ar_sdk.trackers.follower import Follower, MultiFollower
     from ar_sdk.trackers.rtmdnet import RTMDNet
 
 __version__ = "0.3.1"
@@ -21,6 +21,7 @@ __all__ = [
     "Detection",
     "Follower",
     "Got10kTracker",
+    "MultiFollower",
     "MultiRefiner",
     "RTMDNet",
     "Refiner",
@@ -36,6 +37,7 @@ _HOMES = {
     "Detection": "networks.detector",
     "Follower": "trackers.follower",
     "Got10kTracker": "adapters.got10k_tracker",
+    "MultiFollower": "trackers.follower",
     "MultiRefiner": "refinement.refiner",
     "RTMDNet": "trackers.rtmdnet",
     "Refiner": "refinement.refiner",

@@ -66,7 +66,9 @@ def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="a video, a folder of images, or a camera's number")
+    parser.add_argument(
+        "input", metavar="INPUT", help="a video, a folder of images, a URL, a camera's number, or - for standard input"
+    )
 
 
 def add_boxes(parser: argparse.ArgumentParser, help: str, required: bool = True) -> None:

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from ar_sdk.cli import options
-from ar_sdk.cli.streaming import progress
-from ar_sdk.formats.text import format_number
+from ar_sdk.cli.streaming import add_span, open_source, progress
+from ar_sdk.formats.annotations import Annotation
+from ar_sdk.formats.text import mot_line
 from ar_sdk.io import drawing
 from ar_sdk.io.outputs import Outputs
-from ar_sdk.io.video import Source
 
 
 def register(commands: options.Commands) -> None:
@@ -25,6 +25,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--detect-every", type=options.positive, default=8, help="frames between detections (default: 8)"
     )
+    add_span(parser)
     options.add_model(parser)
     parser.set_defaults(run=run)
 
@@ -32,32 +33,24 @@ def register(commands: options.Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if not (arguments.masks or arguments.video or arguments.out):
         raise ValueError("There is nothing to write: give --masks DIR, --video FILE or --out FILE.")
-    source = Source(arguments.input)
+    source = open_source(arguments)
     from ar_sdk.segmentation.segmenter import Segmenter
 
     settings = {name: getattr(arguments, name) for name in ("classes", "max_objects", "threshold", "detect_every")}
     segmenter, ids = Segmenter(**options.model_settings(arguments), **settings), set()
     with (
-        Outputs(source, arguments.out, arguments.video, arguments.masks) as outputs,
+        Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,
         progress(source.read_ahead(), source) as pictures,
     ):
         for picture in pictures:
-            pixels, name = picture.pixels, picture.name
-            found = segmenter.segment(pixels)
+            found = segmenter.segment(picture.pixels)
             ids |= {each.id for each in found.objects}
             if outputs.masks:
-                outputs.masks.write(name, found.labels)
+                outputs.masks.write(picture.name, found.labels)
             if outputs.video:
-                outputs.video.write(drawing.draw(pixels, found), picture)
+                outputs.video.write(drawing.draw(picture.pixels, found), picture)
             if outputs.text:
-                # MOT counts frames, and pixels, from 1.
-                rows = (
-                    (each.id, (each.box.x + 1, each.box.y + 1, *each.box[2:], each.score)) for each in found.objects
-                )
-                lines = (
-                    f"{outputs.frames + 1},{id},{','.join(map(format_number, values))},-1,-1,-1\n"
-                    for id, values in rows
-                )
-                outputs.text.write("".join(lines))
+                rows = (Annotation(picture.number, each.id, each.box, score=each.score) for each in found.objects)
+                outputs.text.write("".join(map(mot_line, rows)))
             outputs.frames += 1
     print(f"Found {len(ids)} objects in {outputs.frames} frames.", file=sys.stderr)

@@ -1,70 +1,72 @@
 """`ar-sdk track`."""
 
 import argparse
-import copy
 import sys
 import time
+from functools import partial
 from pathlib import Path
-
-import numpy as np
+from typing import get_args
 
 from ar_sdk.cli import options
-from ar_sdk.cli.streaming import leave_a_core, progress
-from ar_sdk.core.boxes import Box, as_box
-from ar_sdk.formats.text import format_number
-from ar_sdk.io.drawing import draw
+from ar_sdk.cli.streaming import add_span, leave_a_core, open_source, progress
 from ar_sdk.io.outputs import Outputs
-from ar_sdk.io.video import Source
-from ar_sdk.trackers.base import Tracked, Tracking
-from ar_sdk.trackers.follower import Follower
+from ar_sdk.io.selection import select_boxes
+from ar_sdk.trackers import runs
+from ar_sdk.trackers.loop import Loop
+from ar_sdk.trackers.recording import OutFormat, Recorder, choose_format
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("track", help="follow one object through a video")
+    parser = commands.add_parser("track", help="follow objects through a video")
     options.add_input(parser)
     parser.add_argument(
-        "--box", type=options.box, required=True, metavar="X,Y,W,H", help="the object in the first frame"
+        "--box",
+        type=options.box,
+        action="append",
+        metavar="X,Y,W,H",
+        help="an object in the first frame; give it once for each object",
     )
-    parser.add_argument("--out", type=Path, required=True, help="the text file to write: x,y,w,h for each frame")
+    parser.add_argument("--select", action="store_true", help="draw the first boxes in a window")
+    options.add_boxes(parser, "MOT rows on some frames, which start, renew and end objects", required=False)
+    parser.add_argument("--out", type=Path, required=True, help="the text file to write, or - for standard output")
+    parser.add_argument(
+        "--out-format",
+        choices=get_args(OutFormat),
+        help="mot and jsonl have scores (default: jsonl for a .jsonl file, else xywh for one object and mot for many)",
+    )
     options.add_pictures(parser)
+    add_span(parser)
     options.add_tracker(parser)
     parser.add_argument("--no-refine", action="store_true", help="run the tracker alone")
     options.add_model(parser)
     parser.set_defaults(run=run)
 
 
-def _start(tracking: Tracking, pixels: np.ndarray, box: Box, with_mask: bool) -> Tracked:
-    box = as_box(box, pixels.shape[1::-1])
-    tracking.start(pixels, box)
-    # A copy gives the first mask, so that asking for masks does not change the boxes.
-    verdict = copy.deepcopy(tracking.refiner).judge(pixels, box) if tracking.refiner and with_mask else None
-    return Tracked(box, None, verdict and verdict._replace(box=box))
-
-
 def run(arguments: argparse.Namespace) -> None:
+    if sum(map(bool, (arguments.box, arguments.select, arguments.boxes))) != 1:
+        raise ValueError("Say what to follow with one of --box X,Y,W,H, --select and --boxes FILE.")
     if arguments.masks and arguments.no_refine:
         raise ValueError("Masks come from the refiner: leave out --masks or --no-refine.")
-    source, box = Source(arguments.input), arguments.box
-    leave_a_core(arguments, source)
-    tracking = options.make_tracker(arguments, not arguments.no_refine)
+    source, masks = open_source(arguments), bool(arguments.masks)
+    file = options.read_boxes(arguments, source) if arguments.boxes else None
+    if file is None and len(arguments.box or ()) < 2:
+        leave_a_core(arguments, source)
+    loop = Loop(partial(options.make_tracker, arguments, not arguments.no_refine), sparse=file is not None)
+    if file is None:
+        boxes = arguments.box or select_boxes(source.first.pixels)
+        ids, steps = [*range(1, len(boxes) + 1)], runs.from_first_boxes(loop, source.read_ahead(), boxes, masks)
+    else:
+        ids, steps = file.table["id"].tolist(), runs.between_rows(loop, source.read_ahead(), file, masks)
+    format = choose_format(arguments.out_format, arguments.out, many=file is not None or len(ids) > 1)
+    inputs = filter(None, (Path(arguments.model), arguments.boxes, arguments.tracker_weights))
     began = time.perf_counter()
     with (
-        Outputs(source, arguments.out, arguments.video, arguments.masks, Path(arguments.model)) as outputs,
-        progress(source.read_ahead(), source) as pictures,
+        Outputs(source, arguments.out, arguments.video, arguments.masks, *inputs) as outputs,
+        progress(steps, source) as bar,
     ):
-        for picture in pictures:
-            pixels, name = picture.pixels, picture.name
-            tracked = tracking.advance(pixels) if outputs.frames else _start(tracking, pixels, box, bool(outputs.masks))
-            box, result = tracked.box or box, None  # a frame without a box repeats the last one
-            if outputs.masks:
-                if tracked.verdict and tracking.refiner:
-                    result = tracking.refiner.with_mask(pixels, tracked.verdict)
-                outputs.masks.write(name, result.mask if result else np.zeros(pixels.shape[:2], bool))
-            if outputs.video:
-                coarse = None if isinstance(tracking, Follower) else tracked.coarse
-                outputs.video.write(draw(pixels, result or box, coarse), picture)
-            if outputs.text:
-                outputs.text.write(",".join(map(format_number, box)) + "\n")
-            outputs.frames += 1
+        recorder = Recorder(outputs, format, ids)
+        for picture, sightings in bar:
+            recorder.add(picture, sightings)
     rate = outputs.frames / (time.perf_counter() - began)
-    print(f"Tracked {outputs.frames} frames at {rate:.0f} a second. Wrote {arguments.out}", file=sys.stderr)
+    dropped = f", and dropped {source.dropped} to keep up" if source.dropped else ""
+    print(f"Tracked {outputs.frames} frames at {rate:.0f} a second{dropped}. Wrote {arguments.out}", file=sys.stderr)

@@ -55,6 +55,7 @@ class Source:
         self.path, self.rate = Path() if isinstance(location, list) else Path(location).expanduser(), DEFAULT_RATE
         self.once = False  # whether reading uses it up
         self.heavy = True  # whether reading keeps a core busy
+        self.dropped = 0  # how many frames of a live source were passed over
         self._address, self._frames, self._clocked = "", 0, False
         self._begun: Pictures | None = None
         if not isinstance(location, list):
@@ -84,17 +85,22 @@ class Source:
 
     @property
     def length(self) -> int | None:
-        """How many pictures there will be, as far as it can be known before reading."""
-        return len(range(len(self.images) or self._frames)[self.start : self.stop]) or None
+        """How many frames the whole source has, as far as it can be known before reading."""
+        return len(self.images) or self._frames or None
 
     @cached_property
-    def size(self) -> tuple[int, int]:
-        """The first picture's width and height."""
+    def first(self) -> Picture:
+        """The first picture, which a stream then gives again."""
         pictures = iter(self)
         first = next(pictures)
         if self.once:
             self._begun = (picture for picture in itertools.chain([first], pictures))
-        return first.frame.size
+        return first
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The first picture's width and height."""
+        return self.first.frame.size
 
     def names(self) -> set[str] | None:
         """The names that the pictures will have. A stream's cannot be known."""
@@ -111,7 +117,15 @@ class Source:
     def read_ahead(self) -> Pictures:
         """The same pictures, each read while the caller works on the last."""
         begun, self._begun = self._begun, None
-        return begun or in_background(self._span(), self.name, self.timeout if self.once else None, self._due)
+        return begun or self._counting(
+            in_background(self._span(), self.name, self.timeout if self.once else None, self._due)
+        )
+
+    def _counting(self, pictures: Pictures) -> Pictures:
+        with closing(pictures):
+            for count, picture in enumerate(pictures):
+                self.dropped = picture.number - self.start - count
+                yield picture
 
     def _due(self, picture: Picture) -> float:
         if not self.live:
@@ -120,8 +134,10 @@ class Source:
 
     def _span(self) -> Pictures:
         picture = None
-        with closing(self._from_images() if self.images else self._video() if self._address else self._camera()) as all:
-            for picture in all:
+        with closing(
+            self._from_images() if self.images else self._video() if self._address else self._camera()
+        ) as read:
+            for picture in read:
                 yield picture
                 if picture.number + 1 == self.stop:
                     break

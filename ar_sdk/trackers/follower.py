@@ -1,21 +1,87 @@
-"""The default tracker: the refiner following its own last box, and searching when it loses the object."""
+"""The default tracker: the network following its own last box, for one object or for many in one batch."""
 
-import math
-from typing import Any
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from ar_sdk.core.boxes import Box, as_box
-from ar_sdk.core.frames import Frame, as_frame
-from ar_sdk.refinement.refiner import Refiner
+from ar_sdk.core.frames import as_frame
+from ar_sdk.refinement.batching import run_batched
+from ar_sdk.refinement.refiner import MAX_OBJECTS, MultiRefiner, Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
+from ar_sdk.trackers.pursuit import Pursuit
 
-SURE = 0.55
-"""Below this score the neighbourhood is searched, and a window there has to reach it."""
-FAR_SURE = 0.65
-"""What a window anywhere else in the frame has to reach."""
-MOMENTUM = 0.6
-NEIGHBOURS = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1))
-PLASTIC = 1.324717957244746
-"""Multiples of 1 / PLASTIC and its square, modulo one, cover a square evenly however few of them are taken."""
+Id = TypeVar("Id", bound=Hashable)
+
+
+class MultiFollower(Generic[Id]):
+    """Follows many objects, each under an id of your choice, with no other tracker.
+
+    Make one call for each frame: `renew` where a detector or a person gave boxes, and `advance` where none did.
+    """
+
+    def __init__(self, refiner: Refiner | MultiRefiner | None = None, roam: bool = False) -> None:
+        """
+        Args:
+            refiner: Gives the model and the colour order; the default is `Refiner()`. Its own state is left alone.
+            roam: Look over the whole frame for an object that stays lost, and not only where it was.
+        """
+        self.refiner, self.roam = refiner or Refiner(), roam
+        self._objects: dict[Id, Pursuit] = {}
+
+    @property
+    def ids(self) -> list[Id]:
+        return list(self._objects)
+
+    @property
+    def lost(self) -> list[Id]:
+        """The objects that have left the frame or have not been seen for several frames. They may be found again."""
+        return [key for key, each in self._objects.items() if each.lost]
+
+    def start(self, frame: Any, boxes: Mapping[Id, Any]) -> None:
+        """Begin to follow these objects from one box each, forgetting any past of theirs. Others are left alone."""
+        self._place(frame, boxes, renewed=False)
+
+    def renew(self, frame: Any, boxes: Mapping[Id, Any]) -> None:
+        """Put these objects at these boxes, and expect more soon. New ids start, and others are left alone.
+
+        The frames that follow keep to the boxes' convention, so a full-body box stays one when the legs are hidden.
+        """
+        self._place(frame, boxes, renewed=True)
+
+    def remove(self, *ids: Id) -> None:
+        """Forget these objects, and free their templates."""
+        for key in ids:
+            self._objects.pop(key, None)
+
+    def advance(self, frame: Any) -> dict[Id, Tracked]:
+        """Follow every object into this frame. One that is not seen gets the box where it is expected."""
+        frame, engine = as_frame(frame, self.refiner.color_order, self.refiner.levels), self.refiner.engine
+        decisions = [
+            each.advance(engine, frame, self.roam, partial(self._taken, each)) for each in self._objects.values()
+        ]
+        return dict(zip(self._objects, run_batched(engine, frame, decisions), strict=True))
+
+    def _taken(self, seeker: Pursuit, box: Box) -> bool:
+        return any(
+            each is not seeker and not each.unseen and each.box.iou(box) > 0.5 for each in self._objects.values()
+        )
+
+    def _place(self, frame: Any, boxes: Mapping[Id, Any], renewed: bool) -> None:
+        frame, engine, checked = as_frame(frame, self.refiner.color_order, self.refiner.levels), self.refiner.engine, {}
+        if len(self._objects.keys() | boxes.keys()) > MAX_OBJECTS:
+            raise ValueError(f"That makes over {MAX_OBJECTS} objects: call remove(id) for those that have left.")
+        for key, box in boxes.items():
+            try:
+                checked[key] = as_box(box, frame.size)
+            except ValueError as error:
+                raise ValueError(f"Object {key!r}: {error}") from None
+        for key, box in checked.items():
+            if renewed and key in self._objects:
+                self._objects[key].template = engine.template(frame, box)
+            else:
+                self._objects[key] = Pursuit(engine.template(frame, box), box)
+        run_batched(engine, frame, [self._objects[key].place(box, renewed) for key, box in checked.items()])
 
 
 class Follower(Tracking):
@@ -27,56 +93,19 @@ class Follower(Tracking):
     refiner: Refiner
 
     def __init__(self, refiner: Refiner | None = None, roam: bool = True) -> None:
-        self.refiner, self.roam = refiner or Refiner(), roam
+        self.refiner = refiner or Refiner()
+        self._many: MultiFollower[int] = MultiFollower(self.refiner, roam)
+
+    @property
+    def lost(self) -> bool:
+        """Whether the object has not been seen for several frames. It may be found again."""
+        return bool(self._many.lost)
 
     def start(self, frame: Any, box: Any) -> None:
         frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
-        self.refiner.initialize(frame, box)
-        self._box = self._sure = as_box(box, frame.size)
-        self._velocity, self._lost, self._swept = (0.0, 0.0), 0, 0
+        self._many.start(frame, {0: as_box(box, frame.size)})
 
     def advance(self, frame: Any) -> Tracked:
-        frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
-        x, y = self._box.centre
-        guess = _on(frame, Box.from_centre(x + self._velocity[0], y + self._velocity[1], self._box.w, self._box.h))
-        verdict = self.refiner.judge(frame, guess)
-        if verdict.score < SURE and (better := self._search(frame, guess, verdict.score)):
-            verdict = self.refiner.judge(frame, better)
-        if verdict.present:
-            (new_x, new_y), gain = verdict.box.centre, MOMENTUM * (self._lost == 0)
-            self._box, self._velocity = verdict.box, (gain * (new_x - x), gain * (new_y - y))
-        else:
-            self._box, self._velocity = guess, (MOMENTUM * self._velocity[0], MOMENTUM * self._velocity[1])
-        self._sure, self._lost = (self._box, 0) if verdict.score >= SURE else (self._sure, self._lost + 1)
-        return Tracked(self._box, guess, verdict)
-
-    def _search(self, frame: Frame, guess: Box, score: float) -> Box | None:
-        """Look near the guess. While the object stays lost, every other frame looks over the whole frame instead."""
-        count, (x, y), (_, _, w, h) = self.refiner.engine.search_windows, guess.centre, self._sure
-        if far := self.roam and self._lost >= 3 and self._lost % 2 == 1:
-            self._swept += count
-            steps = range(self._swept, self._swept + count)
-            boxes = [
-                Box.from_centre(i / PLASTIC % 1 * frame.size[0], i / PLASTIC**2 % 1 * frame.size[1], w, h)
-                for i in steps
-            ]
-            boxes = [box.scaled(1.3) for box in boxes]
-        else:
-            side = math.sqrt(w * h)
-            boxes = [Box.from_centre(x, y, 1.7 * max(w, side), 1.7 * max(h, side))]
-            boxes += [Box.from_centre(x + i * w, y + j * h, w, h).scaled(1.15) for i, j in NEIGHBOURS]
-        looks = self.refiner.search(frame, [_on(frame, box) for box in boxes[: count + (count > 1)]])
-        best = max(looks, key=lambda look: look.score)
-        if best.presence < 0.5 or best.score < score or min(best.box.w, best.box.h) < 1:
-            return None
-        # A window that the object only just fits in gives a poor score, so judge it again from the middle of one.
-        (again,) = self.refiner.search(frame, [_on(frame, best.box)])
-        return _on(frame, best.box) if again.score >= max(FAR_SURE if far else SURE, score + 0.1) else None
-
-
-def _on(frame: Frame, box: Box) -> Box:
-    """The box with its centre on the frame."""
-    x, y = box.centre
-    return Box.from_centre(
-        min(max(x, 0), frame.size[0]), min(max(y, 0), frame.size[1]), max(box.w, 1.0), max(box.h, 1.0)
-    )
+        if not self._many.ids:
+            raise ValueError("There is no object to follow: call start(frame, box) first.")
+        return self._many.advance(frame)[0]
