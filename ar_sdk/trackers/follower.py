@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import as_frame
+from ar_sdk.core.levels import Levels
 from ar_sdk.refinement.batching import run_batched
 from ar_sdk.refinement.refiner import MAX_OBJECTS, MultiRefiner, Refiner
 from ar_sdk.trackers.base import Tracked, Tracking
@@ -28,6 +29,7 @@ class MultiFollower(Generic[Id]):
         """
         self.refiner, self.roam = refiner or Refiner(), roam
         self._objects: dict[Id, Pursuit] = {}
+        self._levels = Levels()
 
     @property
     def ids(self) -> list[Id]:
@@ -56,7 +58,7 @@ class MultiFollower(Generic[Id]):
 
     def advance(self, frame: Any) -> dict[Id, Tracked]:
         """Follow every object into this frame. One that is not seen gets the box where it is expected."""
-        frame, engine = as_frame(frame, self.refiner.color_order, self.refiner.levels), self.refiner.engine
+        frame, engine = as_frame(frame, self.refiner.color_order, self._levels), self.refiner.engine
         decisions = [
             each.advance(engine, frame, self.roam, partial(self._taken, each)) for each in self._objects.values()
         ]
@@ -68,7 +70,7 @@ class MultiFollower(Generic[Id]):
         )
 
     def _place(self, frame: Any, boxes: Mapping[Id, Any], renewed: bool) -> None:
-        frame, engine, checked = as_frame(frame, self.refiner.color_order, self.refiner.levels), self.refiner.engine, {}
+        frame, engine, checked = as_frame(frame, self.refiner.color_order, self._levels), self.refiner.engine, {}
         if len(self._objects.keys() | boxes.keys()) > MAX_OBJECTS:
             raise ValueError(f"That makes over {MAX_OBJECTS} objects: call remove(id) for those that have left.")
         for key, box in boxes.items():
@@ -94,7 +96,7 @@ class Follower(Tracking):
 
     def __init__(self, refiner: Refiner | None = None, roam: bool = True) -> None:
         self.refiner = refiner or Refiner()
-        self._many: MultiFollower[int] = MultiFollower(self.refiner, roam)
+        self._many: MultiFollower[str] = MultiFollower(self.refiner, roam)
 
     @property
     def lost(self) -> bool:
@@ -102,10 +104,10 @@ class Follower(Tracking):
         return bool(self._many.lost)
 
     def start(self, frame: Any, box: Any) -> None:
-        frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
-        self._many.start(frame, {0: as_box(box, frame.size)})
+        self._many = MultiFollower(self.refiner, self._many.roam)
+        self._many.start(frame, {"followed": box})
 
     def advance(self, frame: Any) -> Tracked:
         if not self._many.ids:
             raise ValueError("There is no object to follow: call start(frame, box) first.")
-        return self._many.advance(frame)[0]
+        return self._many.advance(frame)["followed"]

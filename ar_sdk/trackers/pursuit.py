@@ -38,7 +38,7 @@ class Settings:
 
 ALONE = Settings()
 """For an object that has had one box, and must be found again if it is lost."""
-RENEWED = Settings(search_score=0.0, size_gain=0.1, velocity_gain=0.2, damping=1.0, convention=1.0, amodal=True)
+RENEWED = Settings(search_score=0.0, size_gain=0.2, velocity_gain=0.2, damping=1.0, convention=0.8, amodal=True)
 """For an object that has just had a box, and will soon have another."""
 RENEWAL_LASTS = 30
 LOST_AFTER = 4
@@ -93,7 +93,7 @@ class Pursuit:
         if best.score * _seen(best, settings) < settings.search_score:
             better = yield from self._search(frame, guess, best, engine.search_windows, roam, taken)
             if better:
-                best, guess, self._velocity = better, better.box if self._unsure else guess, self._velocity
+                best, guess = better, better.box if self._unsure else guess
         seen = _seen(best, settings) and not self.gone
         if seen:
             self.template = engine.remember(self.template, best)
