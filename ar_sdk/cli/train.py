@@ -42,6 +42,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--rate", type=float, help="the peak learning rate")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--workers", type=int, help="processes that prepare batches")
+    parser.add_argument("--reuse", type=positive, help="steps that each batch takes part in, to keep a GPU busy")
     parser.add_argument("--validation-batches", type=int, help="held-out batches to measure on at the end")
     parser.add_argument("--compile", action="store_true", help="use torch.compile, which needs a C++ compiler")
     add_device(parser)
@@ -51,6 +52,9 @@ def register(commands: Commands) -> None:
     )
     network.add_argument("--crop", type=int, help="the input's side in pixels")
     network.add_argument("--width", type=int, help="channels in the neck and heads")
+    network.add_argument("--mask-width", type=int, help="channels in the mask head")
+    network.add_argument("--templates", type=int, choices=(1, 2), help="2 adds a recent template to the trusted one")
+    network.add_argument("--deviations", action=argparse.BooleanOptionalAction, help="learn each side's error")
     network.add_argument("--correlation", choices=get_args(Correlation))
     network.add_argument("--non-local", action=argparse.BooleanOptionalAction)
     network.add_argument("--selector", action=argparse.BooleanOptionalAction)
@@ -84,12 +88,11 @@ def _given(arguments: argparse.Namespace, settings: type) -> dict:
 def train(arguments: argparse.Namespace) -> None:
     from ar_sdk.networks.storage import save_network
     from ar_sdk.training.quantise import quantise
-    from ar_sdk.training.trainer import Recipe, Trainer, inherited_backbone
+    from ar_sdk.training.trainer import Recipe, Trainer, inherited
 
     arguments.data = dict(arguments.data)
     config, recipe = CONFIGS[arguments.config], Recipe(**_given(arguments, Recipe))
-    config = replace(config, backbone=inherited_backbone(arguments.out, recipe.start) or config.backbone)
-    config = replace(config, **_given(arguments, Config))
+    config = replace(inherited(config, arguments.out, recipe.start), **_given(arguments, Config))
     trainer = Trainer(config, recipe, arguments.out)
     network = trainer.train()
     if trainer.rank > 0:

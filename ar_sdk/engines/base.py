@@ -38,6 +38,7 @@ class Prediction(Generic[Features]):
     branch: Branch
     window: Box
     features: Features
+    deviations: tuple[float, ...]  # the expected absolute error of the left, top, right and bottom, in pixels
 
 
 class Engine(ABC, Generic[Template, Features]):
@@ -55,6 +56,14 @@ class Engine(ABC, Generic[Template, Features]):
     @abstractmethod
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[Features]]:
         """Answer each query."""
+
+    def pair(self, trusted: Template, other: Template) -> Template:
+        """A template that goes by `trusted`, and has `other`'s trusted view beside it if there is room."""
+        return trusted
+
+    def pin(self, template: Template, frame: Frame, box: Box) -> Template:
+        """The template once `box` is known to be right in this frame."""
+        return self.pair(self.template(frame, box), template)
 
     def remember(self, template: Template, prediction: Prediction[Features]) -> Template:
         """The template for later frames, given that `prediction` found the object. By default it stays as it is."""

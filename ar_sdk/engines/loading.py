@@ -92,7 +92,7 @@ def _engine(model: Model, device: str, threads: int, runtime: Runtime, modified:
     if model.kind == "official":
         return OfficialEngine(_backend(model.path, None, device, threads, runtime), "paper")
     config, _ = read_weights(model.path)
-    return NetworkEngine(_backend(model.path, config, device, threads, runtime), config.design)
+    return NetworkEngine(_backend(model.path, config, device, threads, runtime), config.design, config.templates)
 
 
 def _backend(weights: Path, config: Config | None, device: str, threads: int, runtime: Runtime) -> Backend:

@@ -18,6 +18,10 @@ from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 if TYPE_CHECKING:
     from torch import Tensor
 
+RENEW_AFTER = 4
+RENEW_SCORE = 0.7
+"""The recent template is renewed once it is this many frames old, from a prediction that scores this high."""
+
 Array = TypeVar("Array")
 AnyArray: TypeAlias = "np.ndarray | Tensor"
 
@@ -26,13 +30,13 @@ class Backend(ABC, Generic[Array]):
     """A network's three steps on some runtime. Only the feature maps are that runtime's kind of array."""
 
     size: int  # the crop's side
-    key_channels: int
+    template_channels: int  # of all the templates that it takes
     precision: str
     batch: int  # the most crops worth running at once
 
     @abstractmethod
     def locate(self, crops: np.ndarray, templates: np.ndarray) -> tuple[list[list[float]], Array, Array]:
-        """For each crop its corners, score, presence and branch; then the keys and the fused feature maps."""
+        """For each crop its corners, score, presence, deviations and branch; then the keys and the fused maps."""
 
     @abstractmethod
     def pool(self, keys: Array, corners: Sequence[float]) -> np.ndarray:
@@ -55,40 +59,60 @@ class NetworkFeatures(NamedTuple):
     fused: AnyArray
 
 
+class NetworkTemplate(NamedTuple):
+    views: np.ndarray  # (C, GRID, GRID) for the trusted view and then, if the network takes one, for the recent view
+    age: int = 0  # the frames since the recent view was taken
+
+
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
-class NetworkEngine(Engine[np.ndarray, NetworkFeatures]):
-    def __init__(self, backend: Backend, family: Family) -> None:
-        self.backend, self.family = backend, family
-        self._blank = np.zeros((backend.key_channels, GRID, GRID), np.float32)
+class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
+    def __init__(self, backend: Backend, family: Family, views: int = 1) -> None:
+        self.backend, self.family, self._views = backend, family, views
+        self._blank = NetworkTemplate(np.zeros((backend.template_channels, GRID, GRID), np.float32))
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         window = box.scaled(WINDOW)
         return crop(frame, window, self.backend.size), window
 
-    def template(self, frame: Frame, box: Box) -> np.ndarray:
-        (prediction,) = self.predict(frame, [Query(box, self._blank)])
+    def _view(self, prediction: Prediction[NetworkFeatures], box: Box) -> np.ndarray:
         return self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]
+
+    def _with_recent(self, template: NetworkTemplate, view: np.ndarray) -> NetworkTemplate:
+        return NetworkTemplate(np.concatenate([template.views[: len(view)], view]))
+
+    def template(self, frame: Frame, box: Box) -> NetworkTemplate:
+        (prediction,) = self.predict(frame, [Query(box, self._blank)])
+        return NetworkTemplate(np.concatenate([self._view(prediction, box)] * self._views))
+
+    def pair(self, trusted: NetworkTemplate, other: NetworkTemplate) -> NetworkTemplate:
+        return trusted if self._views == 1 else self._with_recent(trusted, np.split(other.views, 2)[0])
+
+    def remember(self, template: NetworkTemplate, prediction: Prediction[NetworkFeatures]) -> NetworkTemplate:
+        if self._views == 1 or template.age < RENEW_AFTER or prediction.score < RENEW_SCORE:
+            return template._replace(age=template.age + 1)
+        return self._with_recent(template, self._view(prediction, prediction.box))
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
         predictions, backend = [], self.backend
         for start in range(0, len(queries), backend.batch):
             boxes, templates = zip(*queries[start : start + backend.batch], strict=True)
             crops, windows = zip(*(self._crop(frame, box) for box in boxes), strict=True)
-            rows, keys, fused = backend.locate(_stack(crops), _stack(templates))
+            rows, keys, fused = backend.locate(_stack(crops), _stack([each.views for each in templates]))
             for i, (row, window) in enumerate(zip(rows, windows, strict=True)):
                 features = NetworkFeatures(crops[i][None], keys[i : i + 1], fused[i : i + 1])
-                branch = cast(Branch, BRANCHES[int(row[6])])
-                predictions.append(Prediction(to_frame(row[:4], window), row[4], row[5], branch, window, features))
+                box, branch = to_frame(row[:4], window), cast(Branch, BRANCHES[int(row[10])])
+                deviations = row[6] * window.w, row[7] * window.h, row[8] * window.w, row[9] * window.h
+                predictions.append(Prediction(box, row[4], row[5], branch, window, features, deviations))
         return predictions
 
     def mask_logits(self, prediction: Prediction[NetworkFeatures]) -> np.ndarray:
         return self.backend.segment(prediction.features.crop, prediction.features.fused)[0]
 
-    def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[np.ndarray]) -> "Tensor":
-        return self.backend.locate_tensor(frame, boxes, templates)
+    def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[NetworkTemplate]) -> "Tensor":
+        return self.backend.locate_tensor(frame, boxes, [each.views for each in templates])
 
 
 class OfficialEngine(NetworkEngine):

@@ -21,7 +21,7 @@ class OnnxBackend(Backend[np.ndarray]):
         self._locate = quantised or float_session(weights, "locate", threads)
         self._pool = float_session(weights, "pool", 1)
         crops, templates = self._locate.get_inputs()
-        self.size, self.key_channels = crops.shape[1], templates.shape[1]
+        self.size, self.template_channels = crops.shape[1], templates.shape[1]
         self.precision = "int8" if quantised else "float32"
 
     @cached_property
@@ -29,8 +29,8 @@ class OnnxBackend(Backend[np.ndarray]):
         return float_session(self._weights, "segment", self._threads)
 
     def locate(self, crops: np.ndarray, templates: np.ndarray) -> tuple[list[list[float]], np.ndarray, np.ndarray]:
-        boxes, scores, branches, keys, fused = self._locate.run(None, {"crops": crops, "reference": templates})
-        return np.concatenate([boxes, scores, branches[:, None]], 1).tolist(), keys, fused
+        *columns, branches, keys, fused = self._locate.run(None, {"crops": crops, "reference": templates})
+        return np.concatenate([*columns, branches[:, None]], 1).tolist(), keys, fused
 
     def pool(self, keys: np.ndarray, corners: Sequence[float]) -> np.ndarray:
         return self._pool.run(None, {"keys": keys, "boxes": np.array([corners], np.float32)})[0]

@@ -13,7 +13,7 @@ from ar_sdk import __version__
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.io.atomic import replacing
 from ar_sdk.models.registry import OFFICIAL_SUFFIXES
-from ar_sdk.models.weight_files import digest, graph_path, int8_path, read_weights
+from ar_sdk.models.weight_files import digest, graph_path, int8_marks, int8_path, read_weights
 
 CV_CPU_AVX2 = 11
 """OpenCV's number for that instruction set. Its Python module has no name for it."""
@@ -68,9 +68,8 @@ def float_session(weights: Path, step: str, threads: int) -> onnxruntime.Inferen
 
 
 def int8_session(weights: Path, threads: int) -> onnxruntime.InferenceSession | None:
-    """The quantised `locate`, if one was made from these weights, in the range that cannot overflow AVX2's sums."""
+    """The quantised `locate`, if one was made from these weights, and has today's range and outputs."""
     if not int8_path(weights).exists():
         return None
     session = open_session(int8_path(weights).read_bytes(), threads)
-    marks = session.get_modelmeta().custom_metadata_map
-    return session if (marks.get("weights"), marks.get("range")) == (digest(weights), "reduced") else None
+    return session if int8_marks(weights).items() <= session.get_modelmeta().custom_metadata_map.items() else None

@@ -102,7 +102,7 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
         best = int(masks.quality.argmax())
         kept = SamFeatures(features, masks.logits[0, best], masks.tokens[0, best])
         if (found := mask_box(kept.logits, window)) is None:
-            return Prediction(box, 0.0, 0.0, "mask", window, kept)
+            return Prediction(box, 0.0, 0.0, "mask", window, kept, box[2:] * 2)
         return Prediction(
             to_frame(template.drawn, found),
             float(masks.quality[0, best] * masks.presence),
@@ -110,6 +110,7 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
             "mask",
             window,
             kept,
+            (0.02 * found.w, 0.02 * found.h) * 2,
         )
 
     def remember(self, template: SamTemplate, prediction: Prediction[SamFeatures]) -> SamTemplate:

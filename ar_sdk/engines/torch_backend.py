@@ -30,7 +30,7 @@ class TorchBackend(Backend[Tensor]):
                 if half and isinstance(layer, nn.Conv2d | nn.Linear):
                     layer.half()  # once, where autocast would do it on every call
             self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            self.size, self.key_channels = network.config.crop, network.key_channels
+            self.size, self.template_channels = network.config.crop, network.config.templates * network.key_channels
             if self._on_gpu and network.selector is None:  # the selector branches on the host
                 examples = [tensor.to(self.device) for tensor in network.blank_inputs().values()]
                 self._run = CudaGraphs(self._forward, examples, self.device)
@@ -48,8 +48,8 @@ class TorchBackend(Backend[Tensor]):
 
     def _forward(self, crops: Tensor, templates: Tensor) -> tuple[Tensor, ...]:
         with self._autocast():
-            boxes, scores, branches, keys, fused = self.network.locate(self._upload(crops), self._upload(templates))
-            return torch.cat([boxes.float(), scores.float(), branches[:, None].float()], 1), keys, fused
+            *columns, branches, keys, fused = self.network.locate(self._upload(crops), self._upload(templates))
+            return torch.cat([each.float() for each in (*columns, branches[:, None])], 1), keys, fused
 
     def locate(self, crops: np.ndarray, templates: np.ndarray) -> tuple[list[list[float]], Tensor, Tensor]:
         rows, keys, fused = self._run(self._staged(crops), self._staged(templates))

@@ -11,7 +11,7 @@ import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
-from ar_sdk.models.config import CONFIGS, WINDOW
+from ar_sdk.models.config import CONFIGS, WINDOW, Config
 from ar_sdk.models.registry import packaged
 from ar_sdk.models.weight_files import graph_path
 from ar_sdk.networks.alpha_refine import Located, Network, build
@@ -44,7 +44,7 @@ class _Whole(nn.Module):
             found.boxes,
             found.scores,
             self.network.segment(crops, found.fused),
-            self.network.pool(found.keys, middle),
+            self.network.pool(found.keys, middle).repeat(1, self.network.config.templates, 1, 1),
         )
 
 
@@ -123,11 +123,12 @@ def export_whole(network: Network) -> onnx.ModelProto:
 
 
 def package_graphs() -> None:
-    """Rewrite the packaged graphs: of the default network, wide and thin."""
+    """Rewrite the packaged graphs: of the default network, wide and pruned, and of those that 0.3 trained."""
     for old in packaged("").glob("resnet*.onnx"):
         old.unlink()
-    for backbone in ("resnet16", "resnet16-thin"):
-        network = build(replace(CONFIGS["fast"], backbone=backbone)).eval().requires_grad_(False)
+    current = CONFIGS["fast"]
+    for config in (current, replace(current, backbone="resnet16-slim"), Config(), Config(backbone="resnet16-thin")):
+        network = build(config).eval().requires_grad_(False)
         for step in INPUTS:
             graph = export_step(network, step, weights=False)
             graph_path(network.config, network.state_dict(), step).write_bytes(graph.SerializeToString())

@@ -34,6 +34,11 @@ def int8_path(weights: Path) -> Path:
     return weights.with_suffix(".int8.onnx")
 
 
+def int8_marks(weights: Path) -> dict[str, str]:
+    """What a quantised graph says of itself. `graph` counts the changes to its inputs, outputs and range."""
+    return {"weights": digest(weights), "graph": "3"}
+
+
 def digest(weights: Path) -> str:
     return hashlib.sha256(weights.read_bytes()).hexdigest()
 

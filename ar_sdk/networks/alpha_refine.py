@@ -13,11 +13,14 @@ from ar_sdk.networks.layers import ChannelAttention, NonLocal, Residual, conv_bl
 from ar_sdk.networks.pooling import precise_roi_pool
 
 BOX, CORNER, MASK = range(len(BRANCHES))
+TYPICAL_DEVIATION = 0.025
+"""What a network that does not estimate its errors says of every side."""
 
 
 class Located(NamedTuple):
     boxes: Tensor  # (B, 4)
     scores: Tensor  # (B, 2): expected overlap with the truth, and the chance that the object is in the crop
+    deviations: Tensor  # (B, 4): each side's expected absolute error, as a fraction of the crop
     branches: Tensor  # (B,) indices into BRANCHES
     keys: Tensor  # (B, C, H, W): `pool` makes a reference from them
     fused: Tensor  # (B, width, H, W): `segment` makes a mask from them
@@ -53,14 +56,15 @@ class Network(nn.Module):
         """Compare the search features with the reference."""
         raise NotImplementedError
 
-    def score(self, fused: Tensor, edges: Tensor | None) -> Tensor:
-        """The score's logits (B, 2). `edges` is the corner head's output, if that head has run."""
-        return self.score_head(fused.detach())
+    def score(self, fused: Tensor, edges: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The score's logits (B, 2) and the sides' deviations. `edges` is the corner head's output, if that has run."""
+        logits = self.score_head(fused.detach())
+        return logits, torch.full_like(logits[:, :1], TYPICAL_DEVIATION).expand(-1, 4)
 
     def calibrate(self, logits: Tensor) -> Tensor:
         """From the score's logits to `Located.scores`.
 
-        Training pairs match far better than real ones, so the head's doubt about identity is discounted.
+        Training pairs match better than real ones, so the head's doubt about identity is discounted.
         """
         presence = (logits[:, 1:] / 2 + 3).sigmoid()
         return torch.cat([logits[:, :1].sigmoid() * presence, presence], 1)
@@ -78,20 +82,23 @@ class Network(nn.Module):
         side = self.config.crop
         return {
             "crops": torch.zeros(count, side, side, 3, dtype=torch.uint8),
-            "reference": torch.zeros(count, self.key_channels, GRID, GRID),
+            "reference": torch.zeros(count, self.config.templates * self.key_channels, GRID, GRID),
         }
 
     def locate(self, crops: Tensor, reference: Tensor) -> Located:
+        """`reference` is the trusted template and then, if the network takes one, the recent one."""
         taps = self.backbone(crops)
         keys, appearance = self.embed(taps)
         fused = self.fuse(keys, appearance, reference)
         if self.selector is not None:
             boxes, branches = self._run_chosen(self.selector(fused).argmax(1), fused, taps)
-            return Located(boxes, self.calibrate(self.score(fused, None)), branches, keys, fused)
-        edges = self.corner_head(fused)
-        boxes = self.decode(edges)
-        branches = torch.full_like(boxes[:, 0], CORNER, dtype=torch.int64)
-        return Located(boxes, self.calibrate(self.score(fused, edges)), branches, keys, fused)
+            logits, deviations = self.score(fused, None)
+        else:
+            edges = self.corner_head(fused)
+            boxes = self.decode(edges)
+            branches = torch.full_like(boxes[:, 0], CORNER, dtype=torch.int64)
+            logits, deviations = self.score(fused, edges)
+        return Located(boxes, self.calibrate(logits), deviations, branches, keys, fused)
 
     def segment(self, crops: Tensor, fused: Tensor) -> Tensor:
         """Mask logits (B, h, w) over the whole crop."""
@@ -153,15 +160,15 @@ class FastNetwork(Network):
         )
         self.correlate = Correlate(config.correlation, width)
         self.channel_attention = ChannelAttention(matches)
-        self.merge = conv_block(width + 2 * matches, width, 1)
+        self.merge = conv_block(width + (1 + config.templates) * matches, width, 1)
         self.position = nn.Parameter(torch.zeros(1, width, side, side))
         self.body = nn.Sequential(
             Residual(width, (1, 2)), NonLocal(width) if config.non_local else nn.Identity(), Residual(width, (3, 1))
         )
         self.box_head = heads.BoxHead(width)
         self.corner_head = heads.EdgeHead(width)
-        self.mask_head = heads.LightMaskHead(width, self.backbone.channels[1])
-        self.score_head = heads.ScoreHead(width, cues=8)
+        self.mask_head = heads.LightMaskHead(width, self.backbone.channels[1], config.mask_width)
+        self.score_head = heads.ScoreHead(width, 8, config.deviations)
         self.selector = heads.BranchSelector(width, side) if config.selector else None
         self.segmenter = heads.GuidedMaskHead(width, self.backbone.channels) if config.segmenter else None
 
@@ -174,14 +181,16 @@ class FastNetwork(Network):
     def fuse(self, keys: Tensor, appearance: Tensor, reference: Tensor) -> Tensor:
         # Correlation says how well each reference cell matches. Its softmax says which cell matches best, and so
         # whether this place was inside the reference box or in the ring outside it.
-        matches = self.correlate(4 * reference, keys)
-        best = 4 * (3 * matches).softmax(2)
-        merged = self.merge(to_map(torch.cat([to_tokens(appearance), self.channel_attention(matches), best], 2), keys))
+        matches, *recent = (self.correlate(4 * each, keys) for each in reference.chunk(self.config.templates, 1))
+        best = [4 * (3 * each).softmax(2) for each in (matches, *recent)]
+        tokens = torch.cat([to_tokens(appearance), self.channel_attention(matches), *best], 2)
+        merged = self.merge(to_map(tokens, keys))
         return self.body(merged + self.position.to(merged.dtype))
 
-    def score(self, fused: Tensor, edges: Tensor | None) -> Tensor:
+    def score(self, fused: Tensor, edges: Tensor | None) -> tuple[Tensor, Tensor]:
         boxes, spread = heads.expected_edges((self.corner_head(fused) if edges is None else edges).detach())
-        return self.score_head(fused, 4 * (boxes - 0.5), spread.log() + 3.5)
+        outputs = self.score_head(fused, 4 * (boxes - 0.5), spread.log() + 3.5)
+        return outputs[:, :2], spread * outputs[:, 2:].exp() if self.config.deviations else spread
 
 
 def build(config: Config) -> Network:

@@ -115,23 +115,27 @@ class MaskHead(nn.Module):
 class LightMaskHead(nn.Module):
     """One pyramid step over the tap at stride 4. Returns logits of half the crop's size (B, H / 2, W / 2)."""
 
-    def __init__(self, channels: int, tap: int) -> None:
+    def __init__(self, channels: int, tap: int, width: int) -> None:
         super().__init__()
-        self.main = nn.Sequential(nn.Conv2d(channels, 4 * 16, 1), nn.PixelShuffle(2))
-        self.side = nn.Conv2d(tap, 16, 1)
-        self.post = nn.Sequential(nn.ReLU(), conv_block(16, 16), nn.Conv2d(16, 4, 1), nn.PixelShuffle(2))
+        self.main = nn.Sequential(nn.Conv2d(channels, 4 * width, 1), nn.PixelShuffle(2))
+        self.side = nn.Conv2d(tap, width, 1)
+        blocks = [conv_block(width, width) for _ in range(width // 16)]
+        self.post = nn.Sequential(nn.ReLU(), *blocks, nn.Conv2d(width, 4, 1), nn.PixelShuffle(2))
 
     def forward(self, fused: Tensor, taps: list[Tensor]) -> Tensor:
         return self.post(self.main(fused) + self.side(taps[1]))[:, 0]
 
 
 class ScoreHead(nn.Module):
-    """Logits (B, 2): the box's overlap with whatever object is in the crop, and whether that is the reference's."""
+    """Logits (B, 2): the box's overlap with whatever object is in the crop, and whether that is the template's.
 
-    def __init__(self, channels: int, cues: int) -> None:
+    With `deviations` there are four more outputs, one for each side of the box.
+    """
+
+    def __init__(self, channels: int, cues: int, deviations: bool = False) -> None:
         super().__init__()
         self.conv = conv_block(channels, channels, stride=2)
-        self.layers = nn.Sequential(nn.Linear(channels + cues, 64), nn.ReLU(), nn.Linear(64, 2))
+        self.layers = nn.Sequential(nn.Linear(channels + cues, 64), nn.ReLU(), nn.Linear(64, 2 + 4 * deviations))
 
     def forward(self, fused: Tensor, *cues: Tensor) -> Tensor:
         return self.layers(torch.cat([self.conv(fused).mean((2, 3)), *cues], 1)).float()

@@ -88,11 +88,12 @@ class OfficialNetwork(Network):
     def decode(self, edges: Tensor) -> Tensor:
         return heads.expected_edges(edges, offset=0.0)[0]
 
-    def score(self, fused: Tensor, edges: Tensor | None) -> Tensor:
+    def score(self, fused: Tensor, edges: Tensor | None) -> tuple[Tensor, Tensor]:
         """These networks have no score head, so the sharpness of the corner maps stands in for one."""
         assert edges is not None
-        sharpness = (1 - 2 * heads.expected_edges(edges)[1].mean(1, keepdim=True)).clamp(0.01, 0.99)
-        return (sharpness / (1 - sharpness)).log().expand(-1, 2)
+        spread = heads.expected_edges(edges)[1]
+        sharpness = (1 - 2 * spread.mean(1, keepdim=True)).clamp(0.01, 0.99)
+        return (sharpness / (1 - sharpness)).log().expand(-1, 2), spread
 
 
 def stand_in_classes() -> list[tuple[type, str]]:

@@ -65,9 +65,9 @@ POLICIES: dict[Family, Policy] = {
 }
 
 
-def begin(engine: Engine, frame: Frame, box: Box) -> ObjectState:
-    """The state of an object that is at `box`."""
-    template = engine.template(frame, box)
+def begin(engine: Engine, frame: Frame, box: Box, known: ObjectState | None = None) -> ObjectState:
+    """The state of an object that is at `box`, and keeps what is `known` of it."""
+    template = engine.pin(known.template, frame, box) if known else engine.template(frame, box)
     step = Step(box, Query(box, template), box, 1.0, box, NO_OFFSET, _thumbnail(frame, box))
     return ObjectState(template, step, begin(engine.fallback, frame, box) if engine.fallback else None)
 

@@ -65,6 +65,10 @@ class _Base:
     def engine(self) -> Engine:
         return self.spec.engine
 
+    def _pin(self, frame: Frame, boxes: Mapping[Any, Box]) -> None:
+        for key, box in boxes.items():
+            self._objects[key] = policy.begin(self.engine, frame, box, self._objects.get(key))
+
     def _judge(self, frame: Frame, boxes: Mapping[Any, Box]) -> list[Refinement]:
         engine = self.engine
         return run_batched(engine, frame, [self._decision(engine, frame, key, box) for key, box in boxes.items()])
@@ -101,6 +105,11 @@ class Refiner(_Base):
         frame = as_frame(frame, self.color_order, self.levels)
         self._objects[None] = policy.begin(self.engine, frame, as_box(box, frame.size))
 
+    def pin(self, frame: Any, box: Any) -> None:
+        """Take `box` as right in this frame, as on a keyframe. It becomes the trusted template; the rest is kept."""
+        frame = as_frame(frame, self.color_order, self.levels)
+        self._pin(frame, {None: as_box(box, frame.size)})
+
     def refine(self, frame: Any, coarse_box: Any) -> Box:
         """The object's tight box. Without `initialize`, the first call's frame and box become the template."""
         return self.judge(frame, coarse_box).box
@@ -133,6 +142,11 @@ class MultiRefiner(_Base, Generic[Id]):
         self._objects.update(
             {key: policy.begin(self.engine, frame, box) for key, box in self._check(boxes, frame.size).items()}
         )
+
+    def pin(self, frame: Any, boxes: Mapping[Id, Any]) -> None:
+        """Take these boxes as right in this frame, as `Refiner.pin` does. A new id joins."""
+        frame = as_frame(frame, self.color_order, self.levels)
+        self._pin(frame, self._check(boxes, frame.size))
 
     def remove(self, *ids: Id) -> None:
         """Forget these objects, and free their templates."""

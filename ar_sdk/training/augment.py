@@ -1,6 +1,7 @@
 """Renders one labelled object as the crops that a tracker would hand the refiner."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -17,7 +18,8 @@ OCTAGON = np.array([[0.3, 0], [0.7, 0], [1, 0.3], [1, 0.7], [0.7, 1], [0.3, 1], 
 
 
 def bounds(points: np.ndarray) -> np.ndarray:
-    return np.concatenate([points.min(0), points.max(0)])
+    columns = np.ascontiguousarray(points.T)  # numpy is slow to reduce over the long axis of an (N, 2) array
+    return np.concatenate([columns.min(1), columns.max(1)])
 
 
 def _outline(mask: np.ndarray) -> np.ndarray:
@@ -33,7 +35,7 @@ class Cutout:
     mask: np.ndarray | None
     outline: np.ndarray  # (points, 2) as x, y
 
-    @property
+    @cached_property
     def extent(self) -> np.ndarray:
         """The outline's lowest and highest x, y."""
         return bounds(self.outline).reshape(2, 2)
@@ -41,7 +43,7 @@ class Cutout:
     @property
     def filled(self) -> float:
         """The share of the image that the object's box covers."""
-        return float(np.ptp(self.outline, axis=0).prod() / (self.image.shape[0] * self.image.shape[1]))
+        return float(np.ptp(self.extent, axis=0).prod() / (self.image.shape[0] * self.image.shape[1]))
 
 
 def cut_out(annotation: Annotation, side: float) -> Cutout | None:
@@ -79,11 +81,11 @@ def part_of(cutout: Cutout, rng: Rng) -> Cutout:
     return Cutout(cutout.image, None, low + (high - low - size) * place + OCTAGON * size)
 
 
-def roughly(cutout: Cutout, rng: Rng) -> Cutout:
-    """The same object in a box that sits loosely, or cuts off its limbs."""
-    low, high = cutout.extent
-    size, margins = high - low, (rng.normal(0, 0.07) + rng.normal(0, 0.06, (2, 2))).clip(-0.2, 0.2)
-    return replace(cutout, outline=low - size * margins[0] + OCTAGON * size * (1 + margins.sum(0)))
+def roughly(cutouts: list[Cutout], rng: Rng) -> list[Cutout]:
+    """One object at some moments, in a box that sits loosely or cuts off its limbs in the same way at each."""
+    margins = (rng.normal(0, 0.07) + rng.normal(0, 0.06, (2, 2))).clip(-0.2, 0.2)
+    outline = OCTAGON * (1 + margins.sum(0)) - margins[0]
+    return [replace(each, outline=each.extent[0] + outline * np.ptp(each.extent, axis=0)) for each in cutouts]
 
 
 def overflowing(cutout: Cutout, rng: Rng) -> Cutout:
@@ -140,7 +142,7 @@ class Pose:
         self, cutout: Cutout, window: np.ndarray, size: int, tile: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The image and the mask inside `window`, which is in the coordinates that `forward` gives."""
-        left, top, right, bottom = bounds(cutout.outline).tolist()
+        left, top, right, bottom = cutout.extent.ravel().tolist()
         w, h, cos, sin = right - left, bottom - top, float(np.cos(self.angle)), float(np.sin(self.angle))
         steps = (np.arange(size) + 0.5) / size
         u, v = (window[:2, None] + (window[2:] - window[:2])[:, None] * steps).astype(np.float32)
@@ -152,6 +154,13 @@ class Pose:
         mask = None if cutout.mask is None else cv2.remap(cutout.mask, x, y, cv2.INTER_LINEAR)
         border = cv2.BORDER_REFLECT if tile else cv2.BORDER_CONSTANT
         return cv2.remap(cutout.image, x, y, cv2.INTER_LINEAR, borderMode=border), mask
+
+
+def nudged(pose: Pose, rng: Rng) -> Pose:
+    """The pose a few frames later."""
+    amount = rng.uniform(0, 1)
+    wave = *pose.wave[:2], *(pose.wave[2:] + rng.normal(0, 0.9 * amount, 2)).tolist()
+    return replace(pose, angle=pose.angle + rng.normal(0, 0.08 * amount) * (pose.angle != 0), wave=wave)
 
 
 def random_pose(rng: Rng, amount: float, mirror: float) -> Pose:
@@ -175,7 +184,7 @@ def paper_window(box: np.ndarray, rng: Rng) -> np.ndarray:
 
 def tracker_window(box: np.ndarray, rng: Rng) -> np.ndarray:
     """The errors of good, fair and poor trackers."""
-    level = rng.choice((0.07, 0.15, 0.28), p=(0.3, 0.42, 0.28))
+    level = rng.choice((0.07, 0.15, 0.28), p=(0.33, 0.42, 0.25))
     return window_round(box, (0.75 * level * rng.normal(size=2)).clip(-0.6, 0.6), np.exp(level * rng.normal(size=2)))
 
 
@@ -184,18 +193,30 @@ def blend(under: np.ndarray, over: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return cv2.blendLinear(over, under, alpha, 1 - alpha)
 
 
-def relight(image: np.ndarray, rng: Rng) -> np.ndarray:
-    gain = np.exp(rng.normal(0, 0.16) + rng.normal(0, 0.04, 3))
+def relight(image: np.ndarray, rng: Rng, exposure: float) -> np.ndarray:
+    gain = exposure * np.exp(rng.normal(0, 0.16) + rng.normal(0, 0.04, 3))
     table = 255 * gain * np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.16))
     return cv2.LUT(image, table.clip(0, 255).astype(np.uint8)[None])
 
 
-def degrade(image: np.ndarray, rng: Rng, resolution: float, grey: bool) -> np.ndarray:
-    """What a small, distant or fast object looks like."""
-    size = image.shape[0]
-    if resolution < 1:
-        small = np.maximum(size * resolution * np.exp(rng.normal(0, 0.2, 2)), 16).astype(int)
-        image = cv2.resize(cv2.resize(cv2.blur(image, (3, 3)), tuple(small)), (size, size))
-    if rng.random() < 0.1:
-        image = cv2.blur(image, tuple(rng.permutation([1, 2 * int(rng.integers(1, 5)) + 1]).tolist()))
-    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB) if grey else image
+@dataclass(frozen=True)
+class Camera:
+    """What stays the same through one object's moments: how small, how grey and how dark it is."""
+
+    resolution: float
+    grey: bool
+    exposure: float
+
+    @classmethod
+    def random(cls, rng: Rng) -> "Camera":
+        resolution = rng.uniform(0.2, 0.7) if rng.random() < 0.2 else 1.0
+        return cls(resolution, rng.random() < 0.08, np.exp(rng.uniform(-2.5, -0.7)) if rng.random() < 0.06 else 1.0)
+
+    def shoot(self, image: np.ndarray, rng: Rng) -> np.ndarray:
+        size, image = image.shape[0], relight(image, rng, self.exposure)
+        if self.resolution < 1:
+            small = np.maximum(size * self.resolution * np.exp(rng.normal(0, 0.2, 2)), 16).astype(int)
+            image = cv2.resize(cv2.resize(cv2.blur(image, (3, 3)), tuple(small)), (size, size))
+        if rng.random() < 0.1:
+            image = cv2.blur(image, tuple(rng.permutation([1, 2 * int(rng.integers(1, 5)) + 1]).tolist()))
+        return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB) if self.grey else image

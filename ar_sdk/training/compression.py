@@ -31,9 +31,8 @@ def _refit(conv: nn.Conv2d, inputs: Tensor, outputs: Tensor) -> None:
     conv.weight.copy_(kernels.T.view(conv.weight.shape))
 
 
-def _choose(hidden: Tensor, block: BasicBlock, count: int) -> list[int]:
-    """Inner channels, each the one that explains most of what the block's output still lacks."""
-    kernels = fuse_conv_bn_eval(block.conv2, block.bn2).weight.transpose(0, 1)
+def _choose(hidden: Tensor, kernels: Tensor, count: int) -> list[int]:
+    """Channels, each the one that explains most of what the next layer's output still lacks. `kernels` is by input."""
     effect, unexplained = ((each.T @ each).double() for each in (kernels.flatten(1).T, _rows(hidden)))
     chosen: list[int] = []
     for _ in range(count):
@@ -56,10 +55,32 @@ def prune(wide: ResNet, thin: ResNet, crops: Tensor) -> None:
     for old, new in zip(wide.modules(), thin.modules(), strict=True):
         if isinstance(old, BasicBlock) and isinstance(new, BasicBlock):
             hidden = seen[old.conv2]
-            kept = _choose(hidden, old, new.conv1.out_channels)
+            kept = _choose(hidden, fuse_conv_bn_eval(old.conv2, old.bn2).weight.transpose(0, 1), new.conv1.out_channels)
             new.conv1.weight.copy_(old.conv1.weight[kept])
             new.bn1.load_state_dict({name: t[kept] if t.ndim else t for name, t in old.bn1.state_dict().items()})
             _refit(new.conv2, hidden[:, kept], old.conv2(hidden))
+
+
+@torch.no_grad()
+def halve_stem(thin: ResNet, slim: ResNet, crops: Tensor) -> None:
+    """Give `slim` the best half of `thin`'s stem, and fit the first block to them."""
+    with recording(thin) as seen:
+        thin.eval()(crops)
+    old, new = thin.get_submodule("layer1.0"), slim.get_submodule("layer1.0")
+    assert isinstance(old, BasicBlock) and isinstance(new, BasicBlock)
+    pooled = seen[old.conv1]
+    kept = _choose(pooled, torch.eye(pooled.shape[1]), slim.conv1.out_channels)
+    state = thin.state_dict()
+    state |= {name: t[kept] for name, t in state.items() if name.startswith(("conv1", "bn1")) and t.ndim}
+    slim.load_state_dict({name: t for name, t in state.items() if name != "layer1.0.conv1.weight"}, strict=False)
+    _refit(new.conv1, pooled[:, kept], old.conv1(pooled))
+    shortcut, norm = new.downsample.children()
+    assert isinstance(shortcut, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+    _refit(shortcut, pooled[:, kept], pooled)
+    variance, mean = torch.var_mean(_rows(shortcut(pooled[:, kept])), 0)
+    norm.load_state_dict(
+        {"weight": variance.sqrt(), "bias": mean, "running_mean": mean, "running_var": variance}, strict=False
+    )
 
 
 @torch.no_grad()

@@ -23,6 +23,7 @@ LAYOUTS = """\
   COCO                annotations/instances_SPLIT.json and SPLIT/ or images/SPLIT/
   GOT-10k, LaSOT      **/SEQUENCE/groundtruth.txt, with the frames beside it or in img/
   YouTube-VOS, DAVIS  JPEGImages/**/SEQUENCE/ and Annotations/**/SEQUENCE/*.png"""
+MAX_HELD_OUT = 150
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,8 +122,10 @@ def _mask_videos(root: Path) -> Iterator[Track]:
         frames = {path.stem: path for path in list_images(images)}
         objects: dict[int, list[Annotation]] = defaultdict(list)
         for mask in (path for path in list_images(masks) if path.stem in frames):
-            for label in np.flatnonzero(np.bincount(read_labels(mask).ravel())[1:255]).tolist():
-                objects[label + 1].append(Annotation(frames[mask.stem], mask=mask, label=label + 1))
+            labels = read_labels(mask)
+            for label in (np.flatnonzero(np.bincount(labels.ravel())[1:255]) + 1).tolist():
+                box = Box(*cv2.boundingRect((labels == label).view(np.uint8)))
+                objects[label].append(Annotation(frames[mask.stem], box, mask, label))
         scene = masks.name.partition("@")[0]  # `ar-sdk label` names the shots of one video NAME@FRAME
         yield from (Track(scene, annotations) for annotations in objects.values())
 
@@ -143,8 +146,8 @@ def read_tracks(root: Path) -> list[Track]:
 
 
 def hold_out(tracks: list[Track]) -> tuple[list[Track], list[Track]]:
-    """Split into tracks to train on and tracks to measure on: one video in 8, or one still in 25."""
+    """Split into tracks to train on and tracks to measure on: one video in 8 or one still in 25, up to a limit."""
     scenes = sorted({track.scene for track in tracks})
-    step = 8 if any(len(track.annotations) > 1 for track in tracks) else 25
+    step = max(8 if any(len(track.annotations) > 1 for track in tracks) else 25, len(scenes) // MAX_HELD_OUT)
     held = set(scenes[min(step // 2, max(len(scenes) - 1, 1)) :: step])
     return [t for t in tracks if t.scene not in held], [t for t in tracks if t.scene in held]

@@ -26,7 +26,7 @@ def overlaps(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     return both / union, both / union - (hull - union) / hull
 
 
-class Outputs(NamedTuple):
+class HeadOutputs(NamedTuple):
     """Every head's answer for the searched crops."""
 
     taps: list[Tensor]
@@ -35,29 +35,42 @@ class Outputs(NamedTuple):
     edges: Tensor
     masks: Tensor
     scores: Tensor
+    deviations: Tensor
     boxes: Tensor  # (3, B, 4), in the order of BRANCHES
 
 
-def _blur(reference: Tensor, stranger: Tensor, amount: Tensor) -> Tensor:
-    """Turn each cell's vector towards a stranger's. Its length stays, or that would give the swap away."""
-    mixed = reference + amount * (stranger - reference)
-    length, new_length = (cells.float().square().sum(1, keepdim=True) + 1e-6 for cells in (reference, mixed))
+def _mixed(template: Tensor, other: Tensor, amount: Tensor) -> Tensor:
+    """Turn each cell's vector towards another object's. Its length stays, or that would give the swap away."""
+    mixed = template + amount * (other - template)
+    length, new_length = (cells.float().square().sum(1, keepdim=True) + 1e-6 for cells in (template, mixed))
     return mixed * (length / new_length).sqrt()
 
 
-def run_heads(network: Network, batch: Batch) -> Outputs:
+def templates(network: Network, batch: Batch, keys: Tensor, appearance: Tensor) -> Tensor:
+    """Each crop's templates. A recent one is cut round what the network itself answers for that crop, made worse."""
+    trusted = network.pool(keys, batch.boxes).index_select(0, batch.trusted)
+    trusted = _mixed(trusted, trusted.detach().roll(len(keys) // 2, 0).transpose(2, 3), batch.mixup)
+    if network.config.templates == 1:
+        return trusted
+    with torch.no_grad():
+        answers = network.decode(network.corner_head(network.fuse(keys, appearance, trusted.repeat(1, 2, 1, 1))))
+        errors = ((answers - batch.boxes) * batch.present[:, None])[batch.recent].clamp(-0.12, 0.12)
+        boxes = batch.boxes[batch.recent] + batch.mistakes * errors + batch.slips
+    recent = network.pool(keys.index_select(0, batch.recent), boxes)
+    return torch.cat([trusted, torch.where((batch.recent == batch.trusted)[:, None, None, None], trusted, recent)], 1)
+
+
+def run_heads(network: Network, batch: Batch) -> HeadOutputs:
     rows = batch.searched
     taps = network.backbone(batch.crops)
     keys, appearance = network.embed(taps)
-    references = network.pool(keys, batch.boxes)[batch.references[rows]]
-    strangers = references.detach().roll(len(rows) // 2, 0).transpose(2, 3)
-    references = _blur(references, strangers, batch.blur[rows])
+    reference = templates(network, batch, keys, appearance)
     if len(rows) < len(keys):
-        keys, appearance, taps = keys[rows], appearance[rows], [tap[rows] for tap in taps]
-    fused = network.fuse(keys, appearance, references)
+        keys, appearance, reference, taps = keys[rows], appearance[rows], reference[rows], [tap[rows] for tap in taps]
+    fused = network.fuse(keys, appearance, reference)
     edges, masks = network.corner_head(fused), network.mask_head(fused, taps).float()
     boxes = torch.stack([network.box_head(fused), network.decode(edges), mask_to_box(masks)])
-    return Outputs(taps, keys, fused, edges, masks, network.score(fused, edges), boxes)
+    return HeadOutputs(taps, keys, fused, edges, masks, *network.score(fused, edges), boxes)
 
 
 def _mean(values: Tensor, chosen: Tensor) -> Tensor:
@@ -93,11 +106,11 @@ def _box_mask_loss(masks: Tensor, truth: Tensor) -> Tensor:
     ).mean((1, 2))
 
 
-def guided_masks(network: Network, batch: Batch, out: Outputs) -> tuple[Tensor, Tensor]:
+def guided_masks(network: Network, batch: Batch, out: HeadOutputs) -> tuple[Tensor, Tensor]:
     """The segmenter's logits, guided by an appearance model learned from the object's other crops; and their IoU."""
     assert network.segmenter is not None
     with torch.autocast(out.keys.device.type, enabled=False):
-        keys, others = out.keys.float(), torch.stack([batch.references, batch.references[batch.references]], 1)
+        keys, others = out.keys.float(), torch.stack([batch.trusted, batch.recent], 1)
         labels = nn.functional.adaptive_avg_pool2d(batch.masks / 255, keys.shape[-1])[others]
         scores = appearance_scores(
             fit_appearance(keys[others], labels, keys.new_full(others.shape, 0.5)), keys[:, None]
@@ -152,6 +165,9 @@ class Objective(nn.Module):
             box = 2 * (1 - giou[1]) + 5 * (corners - truth).abs().mean(1) + 0.25 * _edge_loss(out.edges, truth)
             mask = torch.where(masked, _mask_loss(out.masks, true_masks), 0.3 * _box_mask_loss(out.masks, truth))
             loss = _mean(box + 0.2 * (1 - giou[0]), boxed) + (mask + 1.5 * score[:, 0] + 0.5 * score[:, 1]).mean()
+        if self.network.config.deviations:  # the likelihood of Laplace's distribution, whose scale is the mean error
+            error = (corners.detach() - truth).abs() + 1e-3
+            loss = loss + 0.2 * _mean((error / out.deviations + out.deviations.log()).mean(1), boxed)
         if self.teacher is not None:
             taught = run_heads(self.teacher, batch)
             loss = loss + 2 * (_relative_error(out.keys, taught.keys) + _relative_error(out.fused, taught.fused))

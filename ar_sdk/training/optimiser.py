@@ -34,6 +34,6 @@ def step(optimiser: torch.optim.AdamW, dtype: torch.dtype) -> None:
             ahead = kernel.grad.lerp_(mean.lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).movedim(1, -1)
             update = _orthogonalised(ahead.flatten(1).to(dtype))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
-            kernel.movedim(1, -1).sub_(update.reshape(ahead.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
+            kernel.movedim(1, -1).sub_(update.reshape(ahead.shape) * (group["lr"] * 0.2 * max(update.shape) ** 0.5))
             kernel.grad = None  # so AdamW passes it by
     optimiser.step()

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.export.graphs import export_step
 from ar_sdk.io.atomic import replacing
-from ar_sdk.models.weight_files import digest, int8_path
+from ar_sdk.models.weight_files import int8_marks, int8_path
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.layers import fold_norms, recording
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batch
 from ar_sdk.training.compression import round_kernels
+from ar_sdk.training.losses import templates
 
 assert onnxruntime  # loaded first, with its telemetry off
 from onnxruntime import quantization  # noqa: E402
@@ -60,7 +61,7 @@ def _regrouped(maps: Tensor, channels: int) -> Tensor:
 
 def _feeds(network: Network, batches: Iterable[Batch]) -> Iterator[dict[str, Tensor]]:
     for batch in batches:
-        references = network.pool(network.embed(network.backbone(batch.crops))[0], batch.boxes)[batch.references]
+        references = templates(network, batch, *network.embed(network.backbone(batch.crops)))
         for crops, reference in zip(batch.crops.split(4), references.split(4), strict=True):
             yield {"crops": crops, "reference": reference}
 
@@ -123,7 +124,7 @@ def quantise(weights: Path, batches: Iterable[Batch]) -> Path:
             model = onnx.load(output)
     finally:
         logging.disable(logging.NOTSET)
-    onnx.helper.set_model_props(model, {"weights": digest(weights), "range": "reduced"})
+    onnx.helper.set_model_props(model, int8_marks(weights))
     with replacing(int8_path(weights)) as temporary:
         temporary.write_bytes(model.SerializeToString())
     return int8_path(weights)

@@ -1,6 +1,6 @@
 """Stages one moment of an object among others, and renders it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -9,17 +9,19 @@ import numpy as np
 from ar_sdk.training import augment
 from ar_sdk.training.augment import Cutout, Pose, Rng, bounds
 
-BACKDROPS, NEIGHBOURS, OCCLUDERS, BARS = 0.3, 0.15, 0.08, 0.05
+BACKDROPS, NEIGHBOURS, OCCLUDERS, BARS = 0.25, 0.2, 0.12, 0.05
 """The share of scenes with each. A backdrop or a neighbour needs the target's mask."""
 DISTRACTORS = 0.35
 """The share of neighbours and occluders that look like the target."""
+AMODAL = 0.3
+"""The share of occluded objects whose box takes in what is hidden. Labellers differ, so such a side is in doubt."""
 
 
 class View(NamedTuple):
     crop: np.ndarray
     box: np.ndarray
     mask: np.ndarray | None
-    whole: bool = False  # whether it could be boxed without a reference
+    whole: bool = False  # whether it could be boxed without a template
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Sprite:
     def render(
         self, truth: np.ndarray, window: np.ndarray, size: int, tile: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        sides, own = truth[2:] - truth[:2], bounds(self.cutout.outline)
+        sides, own = truth[2:] - truth[:2], self.cutout.extent.ravel()
         zoom = np.sqrt(np.prod(own[2:] - own[:2]) / np.prod(sides)) / self.scale
         centre = (truth[:2] + truth[2:]) / 2 + self.place * sides
         return self.pose.render(self.cutout, (window - np.tile(centre, 2)) * zoom, size, tile)
@@ -48,9 +50,19 @@ class Scene:
     backdrop: Sprite | None = None
     neighbour: Sprite | None = None
     occluder: Sprite | None = None
+    amodal: bool = False
+
+    def later(self, rng: Rng) -> "Scene":
+        """The scene a few frames on: everything has moved a little."""
+        sprites = {
+            name: replace(sprite, place=sprite.place * rng.uniform(0.9, 1.5) + rng.normal(0, 0.05, 2))
+            for name in ("backdrop", "neighbour", "occluder")
+            if (sprite := getattr(self, name))
+        }
+        return replace(self, pose=augment.nudged(self.pose, rng), **sprites)
 
     def truth(self, cutout: Cutout) -> np.ndarray:
-        return bounds(self.pose.forward(cutout.outline, bounds(cutout.outline)))
+        return bounds(self.pose.forward(cutout.outline, cutout.extent.ravel()))
 
     def render(self, cutout: Cutout, window: np.ndarray, size: int) -> View:
         truth = self.truth(cutout)
@@ -67,10 +79,10 @@ class Scene:
         assert cover is not None
         if mask is not None:
             visible = cv2.subtract(mask, cover)
-            if visible.sum() <= 0.4 * mask.sum():
+            if cv2.sumElems(visible)[0] <= 0.4 * cv2.sumElems(mask)[0]:
                 return View(crop, box, mask)
             whole, left = (np.array(cv2.boundingRect((m > 100).astype(np.uint8))) for m in (mask, visible))
-            hidden = left - whole
+            hidden = (left - whole) * (not self.amodal)
             box, mask = box + np.concatenate([hidden[:2], hidden[:2] + hidden[2:]]) / size, visible
         return View(augment.blend(crop, pixels, cover), box, mask)
 
@@ -98,4 +110,4 @@ def stage(target: Cutout, pose: Pose, others: list[Cutout], rng: Rng) -> Scene:
         occluder = rival((0.3, 0.8), (0.4, 1.0) if masked else (0.3, 0.6))
     elif others and rng.random() < BARS:
         occluder = sprite(augment.bars_of(others[rng.integers(len(others))], rng), (0, 0.2), (1.0, 1.5))
-    return Scene(pose, backdrop, neighbour, occluder)
+    return Scene(pose, backdrop, neighbour, occluder, rng.random() < AMODAL)

@@ -1,18 +1,19 @@
 """The weights that a run starts from: random, ImageNet's or a weight file's, pruned if the backbone is to be thin."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from safetensors.torch import load_file
 
-from ar_sdk.models.config import Config
+from ar_sdk.models.config import Backbone, Config
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batches
-from ar_sdk.training.compression import prune
+from ar_sdk.training.compression import halve_stem, prune
 
 IMAGENET = {
     "resnet16": "timm/resnet18.tv_in1k",
@@ -20,36 +21,55 @@ IMAGENET = {
     "resnet34": "timm/resnet34.a1_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
 }
+PRUNED_FROM: dict[Backbone, tuple[Backbone, Callable[[ResNet, ResNet, torch.Tensor], None]]] = {
+    "resnet16-thin": ("resnet16", prune),
+    "resnet16-slim": ("resnet16-thin", halve_stem),
+}
 PRUNING_CROPS = 200
+CHANGEABLE = ("backbone", "templates", "deviations", "mask_width")
+"""What a run takes from the weights that it starts from, and yet may change."""
 
 
 def networks(config: Config, start: str, batches: Batches, resumed: bool) -> tuple[Network, Network | None]:
-    """The network to train, and its teacher if it is pruned from a trained one. A `resumed` one is left random."""
-    network, wide = build(config), _wide(config)
-    if start == "random" or (resumed and (start == "imagenet" or wide == config)):
+    """The network to train, and its teacher if it is pruned from a wide one. A `resumed` one is left random."""
+    network = build(config)
+    if start == "random" or (resumed and (start == "imagenet" or config.backbone not in PRUNED_FROM)):
         return network, None
     if start == "imagenet":
-        backbone = network.backbone if wide == config else ResNet(wide.backbone)
-        weights = load_file(hub.download(IMAGENET[wide.backbone]) / "model.safetensors")
-        backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
-        if wide != config:
-            prune(backbone, network.backbone, _crops(batches))
+        name: Backbone = "resnet16" if config.backbone in PRUNED_FROM else config.backbone
+        backbone, weights = ResNet(name), load_file(hub.download(IMAGENET[name]) / "model.safetensors")
+        backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
+        network.backbone = _pruned(backbone, name, config.backbone, batches)
         return network, None
     source = load_network(find_weights(start))
-    if source.config.trunk not in (config.trunk, wide.trunk):
+    grown = {field: getattr(config, field) for field in CHANGEABLE}
+    if replace(source.config, **grown).trunk != config.trunk:
         raise ValueError(f"{start} is {source.config}, not {config}; give the same network settings")
-    teacher = source if source.config.backbone != config.backbone else None
     if not resumed:
-        known = source.state_dict()
-        if teacher:
-            prune(teacher.backbone, network.backbone, _crops(batches))
-            known |= network.backbone.state_dict(prefix="backbone.")
-        network.load_state_dict({name: known.get(name, value) for name, value in network.state_dict().items()})
-    return network, teacher
+        _graft(source, network)
+        network.backbone = _pruned(source.backbone, source.config.backbone, config.backbone, batches)
+    return network, source if source.config.backbone == "resnet16" != config.backbone else None
 
 
-def _wide(config: Config) -> Config:
-    return replace(config, backbone="resnet16") if config.backbone == "resnet16-thin" else config
+def _pruned(backbone: ResNet, name: Backbone, wanted: Backbone, batches: Batches) -> ResNet:
+    if wanted == name:
+        return backbone
+    if wanted not in PRUNED_FROM:
+        raise ValueError(f"A {name} backbone cannot become a {wanted} one: leave out --backbone")
+    wider, step = PRUNED_FROM[wanted]
+    step(_pruned(backbone, name, wider, batches), narrow := ResNet(wanted), _crops(batches))
+    return narrow
+
+
+def _graft(source: Network, network: Network) -> None:
+    """Copy the weights that fit. A layer with more inputs starts by ignoring the new ones."""
+    known = source.state_dict()
+    for name, tensor in network.state_dict().items():
+        if name in known and known[name].shape == tensor.shape:
+            tensor.copy_(known[name])
+        elif name == "merge.0.weight":
+            shared = min(tensor.shape[1], known[name].shape[1])
+            tensor.zero_()[:, :shared] = known[name][:, :shared]
 
 
 def _crops(batches: Batches) -> torch.Tensor:

@@ -3,7 +3,9 @@
 import json
 import os
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import cv2
@@ -15,19 +17,23 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from ar_sdk.core.devices import choose_device
 from ar_sdk.io.atomic import replacing
-from ar_sdk.models.config import BRANCHES, WINDOW, Backbone, Config
+from ar_sdk.models.config import BRANCHES, WINDOW, Config
 from ar_sdk.models.weight_files import find_weights, read_weights
 from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.training import optimiser, starts
 from ar_sdk.training.batches import Batch, Batches
+from ar_sdk.training.capture import CapturedStep
 from ar_sdk.training.datasets import hold_out, read_tracks
 from ar_sdk.training.losses import Objective, guided_masks, mask_overlap, overlaps, run_heads
+from ar_sdk.training.replay import Replay
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = "ar-sdk-checkpoint/1"
 SAVE_SECONDS = 120
+LOOK_EVERY = 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Recipe:
     start: str = "imagenet"  # or "random", "fast" or a weight file
     validation_batches: int = 40
     workers: int = 1
+    reuse: int = 1  # how many steps each batch takes part in
     device: str = "auto"
     compile: bool = False  # torch.compile, which needs a C++ compiler
 
@@ -57,11 +64,15 @@ def _describe(checkpoint: Path) -> tuple[Config, int]:
     return Config(**json.loads(metadata["config"])), int(metadata["step"])
 
 
-def inherited_backbone(folder: Path, start: str) -> Backbone | None:
-    """That of the run to be resumed in `folder`, or else of the weight file that a new one starts from."""
+def inherited(config: Config, folder: Path, start: str) -> Config:
+    """`config` with the shape of the run to be resumed in `folder`, or else of the weights that it starts from."""
     if (folder / CHECKPOINT).exists():
-        return _describe(folder / CHECKPOINT)[0].backbone
-    return None if start in ("random", "imagenet") else read_weights(find_weights(start))[0].backbone
+        source = _describe(folder / CHECKPOINT)[0]
+    elif start in ("random", "imagenet"):
+        return config
+    else:
+        source = read_weights(find_weights(start))[0]
+    return replace(config, **{field: getattr(source, field) for field in starts.CHANGEABLE})
 
 
 def _rate_factor(config: Config, step: int, steps: int) -> float:
@@ -71,10 +82,13 @@ def _rate_factor(config: Config, step: int, steps: int) -> float:
     return min((step + 1) / min(200, steps / 10), 1.0, (1 - step / steps) / 0.4 + 0.01)
 
 
-def _average(means: list[Tensor], values: list[Tensor], count: Tensor | int) -> None:
-    """A running mean of the weights that forgets quickly at first, and then over 500 steps."""
-    for mean, value in zip(means, values, strict=True):
-        mean.lerp_(value, max(0.002, 10 / (int(count) + 10))) if mean.is_floating_point() else mean.copy_(value)
+def _own_device(asked: str, processes: int) -> torch.device:
+    """Under torchrun each process takes the GPU of its own number."""
+    name = choose_device(asked)
+    if name != "cpu":
+        name = choose_device(f"cuda:{os.environ['LOCAL_RANK']}") if processes > 1 else name
+        torch.cuda.set_device(name)  # NCCL and captured graphs use the current one
+    return torch.device(name)
 
 
 def _one_thread(_: int) -> None:
@@ -87,8 +101,7 @@ class Trainer:
     def __init__(self, config: Config, recipe: Recipe, folder: Path) -> None:
         self.config, self.recipe, self.checkpoint = config, recipe, folder / CHECKPOINT
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        cuda = recipe.device != "cpu" and torch.cuda.is_available()
-        self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
+        self.device = _own_device(recipe.device, self.processes)
         self.half = hub.has_fast_bfloat16(self.device)
 
         splits = [hold_out(read_tracks(root)) for root in recipe.data]
@@ -103,7 +116,7 @@ class Trainer:
         self.network, self.teacher = starts.networks(config, recipe.start, self.batches, self.checkpoint.exists())
         for network in filter(None, (self.network, self.teacher)):
             network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.average = AveragedModel(self.network, multi_avg_fn=_average, use_buffers=True)  # type: ignore[arg-type]
+        self.average = AveragedModel(self.network)
         named = list(self.network.named_parameters())
         self.optimiser = torch.optim.AdamW(
             [
@@ -119,7 +132,10 @@ class Trainer:
                 for decayed in (True, False)
             ],
             fused=True,
+            capturable=self.device.type == "cuda",
         )
+        for group in self.optimiser.param_groups:  # a tensor, so that a captured step sees it change
+            group["lr"] = torch.zeros((), device=self.device)
         self.step = 0
         if self.checkpoint.exists():
             self._resume()
@@ -147,8 +163,8 @@ class Trainer:
         for own_phase, head in ((2, network.selector), (3, network.segmenter)):
             if head is not None:
                 head.train(phase == own_phase).requires_grad_(phase == own_phase)
-        if self.config.design == "fast" and self.recipe.start != "random":
-            # The early layers cost a third of a step to train, and ImageNet has already trained them.
+        if self.config.design == "fast" and self.recipe.start != "random" and self.device.type == "cpu":
+            # The early layers cost a third of a CPU's step to train, and ImageNet has already trained them.
             for layer in [backbone.conv1, backbone.bn1] + ([] if self.teacher else [backbone.layer1]):
                 layer.eval().requires_grad_(False)
 
@@ -164,34 +180,63 @@ class Trainer:
         if self.processes > 1:
             objective = nn.parallel.DistributedDataParallel(objective)
         numbers = range(self.step * self.processes + self.rank, (start + steps) * self.processes, self.processes)
+        cuda = self.device.type == "cuda"
         loader = DataLoader(
-            self.batches, None, sampler=numbers, num_workers=self.recipe.workers, worker_init_fn=_one_thread
+            self.batches,
+            None,
+            sampler=numbers,
+            num_workers=self.recipe.workers,
+            worker_init_fn=_one_thread,
+            pin_memory=cuda,
         )
+        descend: Callable[[Batch], Tensor] = partial(self._descend, objective)
+        if cuda and phase == 1 and self.processes == 1:
+            descend = CapturedStep(descend)
+        replay = Replay(self.recipe.reuse, self.recipe.seed)
         bar = tqdm(desc=f"phase {phase}", initial=self.step - start, total=steps, disable=self.rank > 0, mininterval=2)
         began = saved = asked = time.monotonic()
         waited, overlap = 0.0, None
         for batch in loader:
             waited += time.monotonic() - asked
             for group in self.optimiser.param_groups:
-                group["lr"] = self.recipe.rate * group["share"] * _rate_factor(self.config, self.step - start, steps)
-            with torch.autocast(self.device.type, torch.bfloat16, self.half):
-                loss, iou = objective(Batch(*(tensor.to(self.device, non_blocking=True) for tensor in batch)))
-            self.optimiser.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(self.network.parameters(), 5.0, error_if_nonfinite=True)
-            optimiser.step(self.optimiser, torch.bfloat16 if self.half else torch.float32)
-            self.average.update_parameters(self.network)
+                group["lr"].fill_(
+                    self.recipe.rate * group["share"] * _rate_factor(self.config, self.step - start, steps)
+                )
+            figures = descend(replay(batch.to(self.device)))
+            self._update_average()
             self.step += 1
-            overlap = float(iou) if overlap is None else overlap + 0.02 * (float(iou) - overlap)
-            bar.set_postfix_str(
-                f"IoU {overlap:.3f}, waiting on data {waited / (time.monotonic() - began):.0%}", refresh=False
-            )
+            overlap = figures.clone() if overlap is None else overlap.lerp(figures, 0.02)
+            if self.step % LOOK_EVERY == 0 or self.step == start + steps:  # looking makes the host wait for a GPU
+                if not overlap.isfinite().all():
+                    raise ValueError(f"Training diverged by step {self.step}: repeat the command with a lower --rate.")
+                wait = waited / (time.monotonic() - began)
+                bar.set_postfix_str(f"IoU {float(overlap[1]):.3f}, waiting on data {wait:.0%}", refresh=False)
             bar.update()
-            if time.monotonic() - saved > SAVE_SECONDS or self.step == start + steps:
+            if (time.monotonic() - saved > SAVE_SECONDS or self.step == start + steps) and overlap.isfinite().all():
                 self._save()
                 saved = time.monotonic()
             asked = time.monotonic()
         bar.close()
+
+    def _descend(self, objective: nn.Module, batch: Batch) -> Tensor:
+        """One step of the optimiser. Returns the gradient's length and the batch's IoU."""
+        with torch.autocast(self.device.type, torch.bfloat16, self.half, cache_enabled=False):
+            loss, iou = objective(batch)
+        self.optimiser.zero_grad()
+        loss.backward()
+        length = nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)
+        optimiser.step(self.optimiser, torch.bfloat16 if self.half else torch.float32)
+        return torch.stack([length, iou.detach()])
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        """A running mean of the weights that forgets quickly at first, and then over 500 steps."""
+        torch._foreach_lerp_(*self._averaged_pairs, max(0.002, 10 / (self.step + 10)))
+
+    @cached_property
+    def _averaged_pairs(self) -> tuple[list[Tensor], ...]:
+        networks = self.average.module, self.network
+        return tuple([t for t in each.state_dict().values() if t.is_floating_point()] for each in networks)
 
     def _save(self) -> None:
         if self.rank > 0:
@@ -231,7 +276,7 @@ class Trainer:
             return {}
         network, rows, masks = self.averaged, [], []
         for number in range(self.recipe.validation_batches):
-            batch = Batch(*(tensor.to(self.device) for tensor in self.held_out[number]))
+            batch = self.held_out[number].to(self.device)
             out = run_heads(network, batch)
             coarse = 0.5 + out.boxes.new_tensor([-1, -1, 1, 1]).expand_as(out.boxes[0]) / (2 * WINDOW)
             heads = torch.where(out.boxes[..., 2:3] > out.boxes[..., :1], out.boxes, out.boxes[1])

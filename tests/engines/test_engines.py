@@ -41,7 +41,7 @@ def test_the_int8_graph_belongs_to_the_packaged_weights_and_to_no_others(shots, 
 
 
 @pytest.mark.parametrize(
-    ("backbone", "segmenter"), [("resnet16", True), ("resnet16-thin", True), ("resnet16-thin", False)]
+    ("backbone", "segmenter"), [("resnet16", True), ("resnet16-slim", True), ("resnet16-slim", False)]
 )
 def test_what_train_usually_writes_runs_from_a_packaged_graph(backbone, segmenter, tmp_path, shots):
     torch.manual_seed(0)

@@ -100,6 +100,7 @@ def data(tmp_path_factory):
 def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design, monkeypatch):
     for name, share in {
         "batches.ROUGH": 0,
+        "scenes.AMODAL": 0,
         "batches.OVERFLOWS": 0.3,
         "scenes.OCCLUDERS": 0.3,
         "scenes.BARS": 0.3,
@@ -113,13 +114,15 @@ def test_batches_are_seeded_and_their_boxes_hug_their_masks(data, design, monkey
     rows = batch.masked & batch.present
     for mask, box in zip(batch.masks[rows].numpy(), batch.boxes[rows] * 128, strict=True):
         x, y, w, h = cv2.boundingRect((mask > 100).astype(np.uint8))
-        assert box.tolist() == pytest.approx([x, y, x + w, y + h], abs=4)
+        slack = np.subtract([x, y, x + w, y + h], box.tolist()) * [1, 1, -1, -1]
+        cut = box.min() == 0 or box.max() == 128  # then the object's furthest point may lie outside the crop
+        assert slack.min() > -4 and (cut or slack.max() < 4)
 
 
 def test_rough_boxes_stray_both_ways_but_stay_near_the_object(data):
     cutout, rng = cut_out(read_tracks(data)[0].annotations[0], 1e4), np.random.default_rng(0)
     true = bounds(cutout.outline)
-    errors = np.array([bounds(roughly(cutout, rng).outline) - true for _ in range(200)]) / np.tile(
+    errors = np.array([bounds(roughly([cutout], rng)[0].outline) - true for _ in range(200)]) / np.tile(
         true[2:] - true[:2], 2
     )
     assert np.abs(errors).max() < 0.201 and (errors.min(0) < -0.1).all() and (errors.max(0) > 0.1).all()
@@ -191,10 +194,10 @@ def test_a_pruned_network_starts_near_the_wide_one_and_resumes_thin(data, tmp_pa
     crops, taught = run.batches[99].crops, copy.deepcopy(run.teacher.state_dict())
     thin, true = (network.eval().backbone(crops)[-1] for network in (run.network, run.teacher))
     assert (thin - true).norm() < 0.2 * true.norm()
-    assert trainer.inherited_backbone(tmp_path, str(wide)) == "resnet16"
+    assert trainer.inherited(config, tmp_path, str(wide)).backbone == "resnet16"
     run.train()
     torch.testing.assert_close(run.teacher.state_dict(), taught)
-    assert trainer.inherited_backbone(tmp_path, str(wide)) == "resnet16-thin"
+    assert trainer.inherited(config, tmp_path, str(wide)).backbone == "resnet16-thin"
 
 
 def test_fine_tuning_takes_the_packaged_backbone(data, tmp_path, cli, monkeypatch):
