@@ -1,4 +1,4 @@
-"""Finds sequences with one object's ground truth, in the tracking benchmarks' published layouts or a user's own."""
+"""Finds sequences with ground truth, in the tracking benchmarks' published layouts or a user's own."""
 
 import json
 import os
@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 from natsort import natsorted
 
+from ar_sdk.formats.annotations import Annotations
 from ar_sdk.formats.reading import read_annotations
 from ar_sdk.io.images import list_images
 from ar_sdk.io.masks import read_labels
@@ -27,17 +28,36 @@ LAYOUTS = """\
   TrackingNet  CHUNK/anno/SEQUENCE.txt, CHUNK/frames/SEQUENCE/
   UAV123       anno/UAV123/SEQUENCE.txt, data_seq/UAV123/FOLDER/
   DAVIS        Annotations/480p/SEQUENCE/, JPEGImages/480p/SEQUENCE/
+  MOT          SEQUENCE/gt/gt.txt, SEQUENCE/img1/
   your own     a folder with groundtruth.txt, and frames or one video"""
-FRAME_FOLDERS = ("img", "color", "imgs", "images", "frames")
+FRAME_FOLDERS = ("img", "img1", "color", "imgs", "images", "frames")
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg"}
 OTB_SPANS = {"david": (299, 770), "football1": (0, 74), "freeman3": (0, 460), "freeman4": (0, 283), "diving": (0, 215)}
 """These five have more frames than boxes."""
+OTB_LATE_STARTS = {"tiger1": 5}
+"""Most toolkits skip this many of its frames, and got10k does not."""
 ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")
+
+
+def _has_many(file: Annotations) -> bool:
+    return len(np.unique(file.table["id"])) > 1 or len(file.by_frame()) < len(file)
+
+
+def one_objects_boxes(file: Annotations, frames: int = 0) -> np.ndarray:
+    """A box for each frame, with NaN for none. A file that names its frames is filled out to `frames`."""
+    if _has_many(file):
+        raise ValueError(f"{file.path} has many objects, where one object's boxes are needed.")
+    rows = file.table
+    if frames and file.numbered and rows["frame"].max() >= frames:
+        raise ValueError(f"{file.place(int(rows['frame'].argmax()))}: it is past the last of {frames} frames.")
+    boxes = np.full((max(frames * file.numbered, rows["frame"].max() + 1), 4), np.nan)
+    boxes[rows["frame"]] = rows["box"]
+    return boxes
 
 
 @dataclass(frozen=True)
 class Sequence:
-    """Where one object's frames and truth are. They are read late, so one bad file spoils no other."""
+    """Where a sequence's frames and truth are. They are read late, so one bad file spoils no other."""
 
     name: str
     frames: Path  # a folder or a video
@@ -45,21 +65,35 @@ class Sequence:
     span: tuple[int, int] | None = None
     label: int | None = None  # the object's index in those masks
     server: Literal["got10k", "trackingnet"] | None = None  # who holds the truth, if only the first box is given
+    aliases: tuple[str, ...] = ()  # what other toolkits call it
+    late_start: int = 0  # how many frames they may skip
 
-    def source(self) -> Source:
+    def source(self, start: int = 0) -> Source:
         if not self.frames.exists():
             raise FileNotFoundError(f"{self.frames} is missing. These layouts can be read:\n{LAYOUTS}")
-        source = Source(self.frames)
-        return Source(source.images[slice(*self.span)]) if self.span and len(source.images) >= self.span[1] else source
+        source = Source(self.frames, start)
+        is_cut = self.span and len(source.images) >= self.span[1]
+        return Source(source.images[slice(*self.span)], start) if self.span and is_cut else source
 
-    def boxes(self) -> np.ndarray:
-        """The truth (frames, 4), with NaN where the object is absent."""
+    def _annotations(self) -> Annotations:
+        return read_annotations(self.truth, self.source(), "xywh" if self.server else None)
+
+    def many_objects(self) -> Annotations | None:
+        """The truth, if it is in MOT's layout or has several objects."""
+        if self.label is not None:
+            return None
+        file = self._annotations()
+        return file if _has_many(file) or (file.numbered and self.truth.parent.name == "gt") else None
+
+    def boxes(self, frames: int = 0) -> np.ndarray:
+        """One object's truth (frames, 4), with NaN where it is absent or unlabelled."""
         if self.label is not None:
             masks = ((read_labels(path) == self.label).view(np.uint8) for path in list_images(self.truth))
             boxes = np.array([cv2.boundingRect(mask) for mask in masks], float)
+            boxes[boxes[:, 2] == 0] = np.nan
         else:
-            boxes = read_annotations(self.truth).table["box"].copy()
-        boxes[~(boxes[:, 2:] > 0).all(1)] = np.nan
+            boxes = one_objects_boxes(file := self._annotations(), frames)
+            boxes[file.table["frame"][file.table["ignored"]]] = np.nan
         for path in filter(Path.is_file, (self.truth.with_name(name) for name in ABSENCE_FILES)):
             marks = np.flatnonzero(np.array(path.read_text().replace(",", " ").split(), int))
             boxes[marks[marks < len(boxes)]] = np.nan
@@ -89,12 +123,15 @@ def _uav123(root: Path) -> Iterator[Sequence]:
     for truth in natsorted((root / "anno" / subset).glob("*.txt")):
         entry = table.get(truth.stem, {"folder_name": truth.stem})
         span = (entry["start_frame"] - 1, entry["end_frame"]) if "end_frame" in entry else None
-        yield Sequence(truth.stem, root / "data_seq/UAV123" / entry["folder_name"], truth, span)
+        yield Sequence(
+            truth.stem, root / "data_seq/UAV123" / entry["folder_name"], truth, span, aliases=(f"uav_{truth.stem}",)
+        )
 
 
 def _in_folder(folder: Path, folders: list[str], files: list[str]) -> Iterator[Sequence]:
     texts = [name for name in files if name.lower().endswith((".txt", ".csv")) and not name.startswith(".")]
-    named = [name for name in texts if re.match(r"(groundtruth.*|(.*_)?gt)\.", name.lower())]
+    named = [name for name in texts if re.match(r"(groundtruth.*|(.*_)?gt(_\d+)?)\.", name.lower())]
+    named = named or ["gt/gt.txt"] * (folder / "gt/gt.txt").is_file()
     videos = [name for name in files if Path(name).suffix.lower() in VIDEO_SUFFIXES and not name.startswith(".")]
     frames = next((folder / name for name in FRAME_FOLDERS if name in folders), None)
     if frames is None and (named or len(texts) == 1):
@@ -102,11 +139,20 @@ def _in_folder(folder: Path, folders: list[str], files: list[str]) -> Iterator[S
     if not named and (frames is None or len(texts) != 1):
         return
     truths = [folder / name for name in natsorted(named or texts) if (folder / name).stat().st_size > 0]
+    sequence = folder.resolve().name
     for truth in truths:
-        name, otb = folder.resolve().name + "".join(truth.suffixes[:-1]) * (len(truths) > 1), "_rect" in truth.name
-        span = OTB_SPANS.get(name.lower()) if otb else None
+        # OTB's groundtruth_rect.2.txt and VOT's groundtruth_2.txt are the sequence's second object.
+        suffix, is_standard = re.subn(r"^(groundtruth(_rect)?|gt)(?![a-z])", "", truth.stem)
+        full_name = sequence + (suffix if is_standard else f"-{suffix}")
+        name, otb = full_name if len(truths) > 1 else sequence, sequence.lower() * ("_rect" in truth.name)
         yield Sequence(
-            name, frames or folder / "img", truth, span, server="got10k" if name.startswith("GOT-10k") else None
+            name,
+            frames or folder / "img",
+            truth,
+            OTB_SPANS.get(otb),
+            server="got10k" if name.startswith("GOT-10k") else None,
+            aliases=(full_name,),
+            late_start=OTB_LATE_STARTS.get(otb, 0),
         )
 
 
@@ -136,4 +182,8 @@ def find_sequences(root: Path) -> list[Sequence]:
     def long_name(sequence: Sequence) -> str:
         return "-".join([*sequence.truth.relative_to(root).parts[:-2], sequence.name])
 
-    return [replace(each, name=long_name(each)) if counts[each.name] > 1 else each for each in found]
+    found = [replace(each, name=long_name(each), aliases=()) if counts[each.name] > 1 else each for each in found]
+    if twice := [name for name, count in Counter(each.name for each in found).items() if count > 1]:
+        first, second, *_ = (each.truth for each in found if each.name == twice[0])
+        raise ValueError(f"{first} and {second} are both the truth of {twice[0]}: rename or move one.")
+    return found

@@ -1,16 +1,20 @@
 """DAVIS's unsupervised protocol: region overlap J and boundary accuracy F, with one track for each object."""
 
+import json
 import math
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ar_sdk.datasets.sequences import mask_videos
-from ar_sdk.evaluation.runs import run_key
+from ar_sdk.evaluation.store import run_key
+from ar_sdk.evaluation.summary import aligned
+from ar_sdk.evaluation.workers import Workers
+from ar_sdk.io.atomic import replacing
 from ar_sdk.io.images import list_images
 from ar_sdk.io.masks import read_labels, write_mask
 from ar_sdk.io.video import Source
@@ -63,6 +67,8 @@ def _shapes(labels: np.ndarray) -> dict[int, _Shape]:
 
 
 def score(name: str, found: Path, truth: Path) -> Scores:
+    from scipy.optimize import linear_sum_assignment
+
     files, sums = list_images(truth), defaultdict[tuple[int, int], np.ndarray](lambda: np.zeros(2))
     objects, tracks = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)  # the frames that each is in
     for index, path in enumerate(files):
@@ -88,23 +94,42 @@ def score(name: str, found: Path, truth: Path) -> Scores:
     return Scores(name, 100 * table[linear_sum_assignment(table.sum(2), maximize=True)], len(tracks))
 
 
-def evaluate(results: Path | None, settings: dict[str, Any], folder: Path, video: Video) -> Scores:
+def _score_video(results: Path | None, settings: dict[str, Any], folder: Path, video: Video) -> Scores:
     """Score the masks under `results`, or else segment the video, unless a run with these settings already has."""
     if results:
         return score(video.name, results / video.name, video.truth)
-    masks = folder / f"{video.name}.{run_key(settings, [video.frames])}"
+    masks = folder / f"{video.name}.{run_key(settings, [video.frames, settings['model']])}"
     if not masks.exists():
         from ar_sdk.segmentation.segmenter import Segmenter
 
-        segmenter, partial = Segmenter(**settings), masks.with_name(f"{masks.name}.partial")
-        partial.mkdir(parents=True, exist_ok=True)
+        segmenter, unfinished = Segmenter(**settings), masks.with_name(f"{masks.name}.partial")
+        unfinished.mkdir(parents=True, exist_ok=True)
         for picture in Source(video.frames):
-            write_mask(partial / f"{picture.name}.png", segmenter.segment(picture.pixels).labels)
-        partial.rename(masks)
+            write_mask(unfinished / f"{picture.name}.png", segmenter.segment(picture.pixels).labels)
+        unfinished.rename(masks)
     return score(video.name, masks, video.truth)
 
 
-def summarise(scores: list[Scores], failed: dict[str, str]) -> dict[str, Any]:
+def evaluate(
+    videos: list[Video], results: Path | None, settings: dict[str, Any], workers: Workers, out: Path
+) -> tuple[dict[str, Any], list[Path]]:
+    """The figures, and the file that they were written to."""
+    settings = {name: settings[name] for name in ("model", "device", "threads", "runtime")}
+    summary = _summarise(*workers.map(partial(_score_video, results, settings, out / "runs"), videos))
+    with replacing(path := out / "segmentation.json") as temporary:
+        temporary.write_text(json.dumps(summary, indent=1))
+    return summary, [path]
+
+
+def describe(summary: dict[str, Any]) -> str:
+    rows = {**summary["sequences"], "Mean over objects": summary["mean"]}
+    cells = (
+        [name, *(f"{row[key]:.1f}" for key in ("j_and_f", "j", "f")), str(row["tracks"])] for name, row in rows.items()
+    )
+    return aligned([["", "J&F", "J", "F", "Tracks"], *cells])
+
+
+def _summarise(scores: list[Scores], failed: dict[str, str]) -> dict[str, Any]:
     def figures(some: list[Scores]) -> dict[str, float]:
         j, f = np.vstack([each.objects for each in some]).mean(0).tolist()
         return {"j_and_f": (j + f) / 2, "j": j, "f": f, "tracks": sum(each.tracks for each in some)}

@@ -76,8 +76,8 @@ class _ByFrame(Mapping[int, np.ndarray]):
         return len(np.unique(self._sorted))
 
 
-class AnnotationFile(Sequence[Annotation]):
-    """A file's rows in its own order, followed by any that were added. A format implements `dump`."""
+class Annotations(Sequence[Annotation]):
+    """A video's rows in the order in which they were read, followed by any that were added."""
 
     numbered = True
     """Whether rows name their frames. If not, the file has one object and a row for every frame."""
@@ -131,6 +131,16 @@ class AnnotationFile(Sequence[Annotation]):
     def place(self, index: int) -> str:
         """Where a row is, for a message."""
         return str(self.path)
+
+    def copy(self) -> "Annotations":
+        """The rows alone, to be changed apart from these."""
+        other = Annotations(self.path, ())
+        other._packed, other.rows_read, other.numbered = self._packed.copy(), self.rows_read, self.numbered
+        return other
+
+
+class AnnotationFile(Annotations):
+    """Rows that can be written back in the format that they came in."""
 
     @abstractmethod
     def dump(self, frames: int | None = None) -> bytes | dict[str, bytes]:

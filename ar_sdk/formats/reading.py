@@ -32,7 +32,7 @@ def read_annotations(
     if isinstance(file, TableFile) and file.columns.assumed and file.columns.convention == XYWH:
         if "id" in file.columns.roles and _is_not_mot(file.table):
             raise ValueError(f"{path} does not look like MOT's frame,id,x,y,w,h. {REMEDY} mot.")
-        if present.any() and _are_corners(file.table, present, source.size if source else None):
+        if present.any() and _are_corners(file.table, present, source):
             remedy = f"{REMEDY} mot" if file.numbered else "Add a header, or give --format corners or --format xywh"
             raise ValueError(f"{path} seems to hold corners (left, top, right, bottom), not x, y, w, h. {remedy}.")
     return file
@@ -46,13 +46,14 @@ def _is_not_mot(rows: np.ndarray) -> bool:
     return bool(alone and (np.diff(rows["id"]) != 0).mean() > 0.5)
 
 
-def _are_corners(rows: np.ndarray, present: np.ndarray, frame_size: tuple[int, int] | None) -> bool:
+def _are_corners(rows: np.ndarray, present: np.ndarray, source: Source | None) -> bool:
     """Whether every row could be corners, and only as corners do they fit the frame or keep a steady size."""
     if not (rows["box"][:, 2:] > rows["box"][:, :2])[present].all():
         return False
     rows = rows[present][np.lexsort((rows["frame"][present], rows["id"][present]))]
     near, far = rows["box"][:, :2], rows["box"][:, 2:]
-    if frame_size and (far <= 1.02 * np.array(frame_size)).all() and (near + far > 1.02 * np.array(frame_size)).any():
+    limits = 1.02 * np.array(source.size) if source else np.inf
+    if (far <= limits).all() and (near + far > limits).any():
         return True
     # A size does not follow the position from frame to frame, as a far corner does.
     steps = (np.diff(rows["id"]) == 0) & (rows["id"][1:] != NO_ID)

@@ -9,7 +9,7 @@ import numpy as np
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import Frame
 from ar_sdk.core.results import Result
-from ar_sdk.formats.annotations import NO_ID, Annotation, AnnotationFile
+from ar_sdk.formats.annotations import NO_ID, Annotation, Annotations
 from ar_sdk.io.drawing import Mark, paint
 from ar_sdk.io.masks import label_image, mask_indices
 from ar_sdk.io.outputs import Outputs
@@ -28,7 +28,7 @@ Step = tuple[Picture, list[Refined], float]
 """A picture, its objects, and the seconds that they took."""
 
 
-def check_length(source: Source, file: AnnotationFile, frames: int) -> None:
+def check_length(source: Source, file: Annotations, frames: int) -> None:
     """A file that names its frames may stop early, since it has no row for a frame without objects."""
     if len(extra := np.flatnonzero(file.table["frame"] >= frames)):
         index = int(extra[0])
@@ -50,7 +50,7 @@ def _usable(row: Annotation, frame_size: tuple[int, int]) -> bool:
     return not row.ignored
 
 
-def _last_rows(file: AnnotationFile) -> np.ndarray:
+def _last_rows(file: Annotations) -> np.ndarray:
     """For each row, whether its object has none later."""
     ids = file.table["id"]
     order, last = np.lexsort((file.table["frame"], ids)), ids == NO_ID
@@ -74,7 +74,7 @@ def _refine_frame(
 
 
 def refine_stored(
-    source: Source, file: AnnotationFile, refiner: MultiRefiner, masks: bool, ahead: bool = False
+    source: Source, file: Annotations, refiner: MultiRefiner, masks: bool, ahead: bool = False
 ) -> Iterator[Step]:
     """Refine `file`'s boxes in place, a frame at a time. Reading `ahead` is quicker, and disturbs the timing.
 
@@ -97,7 +97,7 @@ def refine_stored(
     check_length(source, file, count)
 
 
-def write_pictures(steps: Iterable[Step], file: AnnotationFile, outputs: Outputs) -> None:
+def write_pictures(steps: Iterable[Step], file: Annotations, outputs: Outputs) -> None:
     """Run the steps, and write each one's masks and video frame where those are asked for."""
     indices = mask_indices(np.unique(file.table["id"]).tolist())
     for picture, objects, _ in steps:
@@ -113,7 +113,7 @@ def write_pictures(steps: Iterable[Step], file: AnnotationFile, outputs: Outputs
         outputs.frames += 1
 
 
-def describe_changes(file: AnnotationFile) -> str:
+def describe_changes(file: Annotations) -> str:
     """How many boxes were refined, and why some could not be."""
     rows = file.table
     boxes, changed = int((~np.isnan(rows["box"][:, 0])).sum()), int(rows["changed"].sum())

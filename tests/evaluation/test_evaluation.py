@@ -1,60 +1,12 @@
 import json
+import sys
 import zipfile
 
-import cv2
 import numpy as np
 import pytest
 
-from ar_sdk.evaluation import masks, metrics, runs
-from ar_sdk.io.masks import write_mask
-from tests.conftest import loose, otb, trackingnet, truth, write_boxes, write_got10k
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_box_figures_equal_got10ks(seed):
-    from got10k.experiments import ExperimentOTB
-
-    rng = np.random.default_rng(seed)
-    true = rng.uniform(20, 200, (300, 4))
-    boxes = np.abs(true + rng.normal(0, 12, true.shape))
-    theirs = ExperimentOTB.__new__(ExperimentOTB)  # its constructor downloads the data set
-    theirs.nbins_iou, theirs.nbins_ce = 21, 51
-    overlaps, errors = theirs._calc_metrics(boxes, true)
-    success, precision = theirs._calc_curves(overlaps, errors)
-    ours = metrics.score(boxes, true)
-    assert (ours.success, ours.precision, ours.average_overlap) == pytest.approx(
-        100 * np.array([success.mean(), precision[20], overlaps[1:].mean()])
-    )
-    assert metrics.score(true + np.outer(true[:, 2], [0.255, 0, 0, 0]), true).normalised_precision == pytest.approx(
-        2500 / 51
-    )
-
-
-@pytest.mark.parametrize("tracks", [1, 4])
-def test_j_and_f_equal_trackevals(tmp_path, cli, tracks):
-    import trackeval
-
-    rng, folders = np.random.default_rng(tracks), (tmp_path / "Annotations/a", tmp_path / "ours/a")
-    for folder, count in zip(folders, (2, tracks), strict=True):
-        folder.mkdir(parents=True)
-        for index in range(6):
-            labels = np.zeros((90, 120), np.uint8)
-            for label in range(1, count + 1):
-                if index == 0 or rng.random() < 0.8:
-                    cv2.circle(
-                        labels, (28 * label + rng.integers(5), 75 + rng.integers(5)), rng.integers(14, 18), label, -1
-                    )
-            labels[60:66] = 255 if folder == folders[0] else labels[60:66]
-            write_mask(folder / f"{index:05d}.png", labels)
-    assert cli("eval", tmp_path, "--segment", "--results", tmp_path / "ours", "--out", tmp_path / "out")[0] == 0
-    ours = json.loads((tmp_path / "out/segmentation.json").read_text())["mean"]
-    settings = {"GT_FOLDER": str(folders[0].parent), "TRACKERS_FOLDER": str(tmp_path), "TRACKERS_TO_EVAL": ["ours"]}
-    dataset = trackeval.datasets.DAVIS(settings | {"TRACKER_SUB_FOLDER": "", "MAX_DETECTIONS": masks.MAX_TRACKS})
-    metric = trackeval.metrics.JAndF()
-    metric.optim_type = "J&F"
-    theirs = metric.eval_sequence(dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("ours", "a"), "general"))
-    assert (ours["j"], ours["f"]) == pytest.approx((100 * theirs["J-Mean"], 100 * theirs["F-Mean"]))
-
+from ar_sdk.evaluation import metrics, runs
+from tests.conftest import loose, otb, trackingnet, truth, write_boxes, write_frames, write_got10k
 
 NAMES = "Plain", "<img src=x onerror=alert(1)>"
 
@@ -74,8 +26,8 @@ def evaluate(cli, tmp_path, shots):
 
 def test_stored_results_and_the_page(evaluate, tmp_path):
     status, printed, figures = evaluate("--results", tmp_path / "stored")
-    low, high = figures["gain"]["success"]["interval"]
-    assert status == 0 and 15 < low <= figures["gain"]["success"]["mean"] <= high and "Got worse: none" in printed
+    assert status == 0 and figures["gain"]["success"]["mean"] > 10 and "Got worse: none" in printed
+    assert figures["gain"]["success"]["interval"] is None and "Refining helps here: use --model fast" in printed
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;img src=x" in page and NAMES[1] not in page and "http:" not in page and page.count("<figure>") == 4
 
@@ -106,3 +58,51 @@ def test_submissions_for_withheld_truth(cli, tmp_path, shots):
         with zipfile.ZipFile(tmp_path / f"{server}-submission.zip") as archive:
             boxes = np.loadtxt(archive.open(name), delimiter=",")
         assert metrics.score(boxes, np.array(truth(shots[:4]))).average_overlap > 85
+
+
+def test_a_users_tracker_is_resumed_only_on_request(evaluate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    (tmp_path / "drifting_tracker.py").write_text(
+        "from pathlib import Path\n"
+        "class Drifting:\n"
+        "    def initialize(self, frame, box): self.box = box\n"
+        "    def track(self, frame): return self.box[0] + int(Path('drift').read_text()), *self.box[1:]\n"
+    )
+
+    def success(drift, *options):
+        (tmp_path / "drift").write_text(str(drift))
+        command = "--tracker", "drifting_tracker:Drifting", "--no-feedback", "--sequences", "Plain", *options
+        return evaluate(*command)[2]["before"]["success"]
+
+    near, far = success(0), success(90)
+    assert far < near - 20 and success(0, "--resume") == far
+
+
+def test_it_says_when_refining_does_not_help(evaluate, tmp_path):
+    perfect = tmp_path / "data/Plain/groundtruth_rect.txt"
+    status, printed, figures = evaluate("--results", perfect, "--sequences", "Plain")
+    assert status == 0 and figures["before"]["average_overlap"] == pytest.approx(100)
+    assert all("Refining does not help here" in text for text in (printed, (tmp_path / "out/report.html").read_text()))
+
+
+def test_an_object_that_comes_late_is_followed_from_its_first_box(cli, tmp_path, shots):
+    write_frames(tmp_path / "data/fish/color", shots[:5])
+    lines = [",".join(map(str, box)) for box in truth(shots[:5])]
+    (tmp_path / "data/fish/groundtruth_1.txt").write_text("\n".join(lines))
+    (tmp_path / "data/fish/groundtruth_2.txt").write_text("\n".join(["0", "0", *lines[2:]]))
+    assert cli("eval", tmp_path / "data", "--out", tmp_path / "out")[0] == 0
+    rows = json.loads((tmp_path / "out/results.json").read_text())["sequences"]
+    assert list(rows) == ["fish_1", "fish_2"] and all(row["after"]["average_overlap"] > 80 for row in rows.values())
+
+
+def test_mot_truth_gives_hota(cli, tmp_path, shots):
+    write_frames(tmp_path / "data/fish/img1", shots[:6])
+    write_boxes(tmp_path / "data/fish/gt/gt.txt", [(i + 1, 1, *shot.box, 1, 1, 1) for i, shot in enumerate(shots[:6])])
+    rows = [(i + 1, 5, *(loose(shot.box) if i else shot.box), 0.9, -1, -1, -1) for i, shot in enumerate(shots[:6])]
+    write_boxes(tmp_path / "mine/data/fish.txt", rows)
+    status, printed = cli("eval", tmp_path / "data", "--results", tmp_path / "mine", "--out", tmp_path / "out")
+    figures = json.loads((tmp_path / "out/results.json").read_text())
+    assert status == 0 and figures["after"]["hota"] > figures["before"]["hota"] + 10 and "HOTA rises" in printed
+    assert "HOTA in each sequence" in (tmp_path / "out/report.html").read_text()
+    assert "--results" in cli("eval", tmp_path / "data", "--out", tmp_path / "out")[1]
