@@ -17,6 +17,7 @@ NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|[-+]?nan", re.IGN
 GROUPED = re.compile(r"-?[1-9]\d?[.,]\d{3}")
 """A number whose mark could as well separate thousands."""
 MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 FORMULA = re.compile(r"[=+\-@].", re.DOTALL)
 
 
@@ -120,7 +121,7 @@ class Table:
         self._first_line = self.header_line + 1 if known else data[0][0]
 
     def _is_comment(self, cells: list[str]) -> bool:
-        is_row = cells[0].lower() in MISSING or (len(cells) == len(self.header) and _is_data(cells))
+        is_row = SPREADSHEET_ERROR.fullmatch(cells[0]) or (len(cells) == len(self.header) and _is_data(cells))
         return cells[0].startswith("#") and not is_row
 
     def _data(self) -> Iterator[Row]:

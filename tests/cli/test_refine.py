@@ -5,7 +5,7 @@ import pytest
 
 from ar_sdk import Box
 from ar_sdk.io.masks import read_labels
-from tests.conftest import loose, mean_iou, write_boxes
+from tests.conftest import loose, mean_iou, write_boxes, write_frames
 
 
 class TestRefine:
@@ -64,3 +64,34 @@ class TestRefine:
         path = write_boxes(tmp_path / "boxes.txt", coarse)
         (tmp_path / "link.txt").symlink_to(path)
         assert "also an input" in cli("refine", frames, "--boxes", path, "--out", tmp_path / "link.txt")[1]
+
+    def test_keyframes_ignored_rows_and_boxes_off_the_frame_are_kept(self, refine, coarse, shots):
+        flags = {3: "1,0", 5: "0,1"}
+        lines = [f"{i + 1},{','.join(map(str, box))},{flags.get(i, '0,0')}" for i, box in enumerate(coarse)]
+        lines[6] = "7,5000,20,30,40,0,0"
+        _, *rows = refine(["frame,x,y,w,h,keyframe,ignored", *lines])
+        assert [i for i, row in enumerate(rows) if ",".join(row) == lines[i]] == [0, 3, 5, 6]
+        assert mean_iou(np.array([row[1:5] for row in rows[1:3]], float), shots[1:3]) > 0.85
+
+    def test_mot_gives_the_same_boxes_counted_from_one(self, refine, coarse):
+        plain = np.array(refine([",".join(map(str, box)) for box in coarse]), float)
+        for first in (0, 1):
+            lines = [f"{i + first},4,{box.x + 1},{box.y + 1},{box.w},{box.h},1" for i, box in enumerate(coarse)]
+            rows = np.array(refine(lines), float)
+            assert rows[0, 0] == first and rows[:, 2:6] - [1, 1, 0, 0] == pytest.approx(plain, abs=0.011)
+
+    def test_numbers_that_fit_the_frame_only_as_corners(self, refine):
+        assert "--format corners" in refine(["500,300,600,400"] * 8)
+        assert len(refine(["500,300,600,400"] * 8, "--format", "corners")) == 8
+
+    def test_a_run_that_could_refine_nothing_says_so(self, cli, tmp_path, frames):
+        path = write_boxes(tmp_path / "far.txt", [(5000, 5000, 30, 30)] * 8)
+        assert "No box could be refined" in cli("refine", frames, "--boxes", path, "--out", tmp_path / "out.txt")[1]
+
+    def test_a_damaged_frame_leaves_every_objects_finished_rows(self, cli, tmp_path, shots, coarse):
+        (write_frames(tmp_path / "frames", shots[:5]) / "00003.jpg").write_text("damaged")
+        path = write_boxes(tmp_path / "in.txt", [(i + 1, each, *coarse[i]) for each in (1, 2) for i in range(5)])
+        status, printed = cli("refine", tmp_path / "frames", "--boxes", path, "--out", tmp_path / "out.txt")
+        assert status == 1 and "The 3 finished frames are in" in printed
+        rows = np.loadtxt(tmp_path / "out.txt", delimiter=",")
+        assert rows[:, :2].tolist() == [[frame, each] for each in (1, 2) for frame in (1, 2, 3)]

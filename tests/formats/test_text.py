@@ -206,6 +206,7 @@ def test_added_rows_keep_the_files_order_and_its_flags(read, column, tail, added
         ("9,2,3,4\n9,2,,4\n", "line 2.*blank"),
         ("9,2,3,4\n9,2,inf,4\n", "line 2.*'inf'"),
         ("9,2,x,4\n9,2,3,4\n", "line 1"),
+        ("9,2,3,4\n#DIV/0!,2,3,4\n", "line 2.*DIV"),
         ("5,2,3,4,9\n", "line 1.*ambiguous"),
         ("1,5;2;3;4\n1.25;2;3;4\n", "line 2.*decimal mark"),
         ('"1,234",20,30,40\n', "line 1.*thousands"),
