@@ -14,7 +14,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange
 
 from ar_sdk.core.frames import as_frame
 from ar_sdk.core.levels import Levels
@@ -28,6 +28,8 @@ TIMEOUT = 15.0
 MAX_LAG = 0.25
 """The seconds by which a live stream may run late before frames are dropped."""
 TIME_BASE = Fraction(1, 90_000)
+BT601, BT2020 = 6, 9
+"""FFmpeg's codes, for a matrix and for primaries alike."""
 URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+://)([^/]*@)?(?P<place>[^?#]*)")
 
 
@@ -205,9 +207,9 @@ class VideoWriter:
         if path.suffix.lower() == ".mkv":
             options = {"cluster_time_limit": "0", "flush_packets": "1"}
         self._container = av.open(f"file:{path.absolute()}", "w", options=options)
-        settings = {"crf": "20", "preset": "veryfast", "g": "60", "bf": "0", "rc-lookahead": "0"}
+        settings = {"crf": "21", "preset": "ultrafast", "g": "60"}
         self._stream = self._container.add_stream("libx264", rate.limit_denominator(1001), settings)
-        self._display, self._reformatter, self._last = display, VideoReformatter(), -1
+        self._display, self._last = display, -1
 
     @classmethod
     def check(cls, path: Path) -> None:
@@ -224,14 +226,17 @@ class VideoWriter:
             codec.height, codec.width = pixels.shape[:2]
             codec.pix_fmt, codec.time_base, self._stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
             codec.sample_aspect_ratio, codec.color_primaries, codec.color_trc = self._display
-            codec.colorspace = 9 if codec.color_primaries == 9 else 6  # BT.2020 goes with its primaries; else BT.601
-        frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels, np.uint8), "rgb24")
-        frame = self._reformatter.reformat(
-            frame, codec.width, codec.height, "yuv420p", dst_colorspace=codec.colorspace, dst_color_range=1, threads=1
-        )
+            codec.colorspace = BT2020 if codec.color_primaries == BT2020 else BT601
+        frame = self._as_yuv(np.asarray(pixels, np.uint8))
         self._last = max(round(seconds / TIME_BASE), self._last + 1)
         frame.pts, frame.time_base = self._last, TIME_BASE
         self._container.mux(self._stream.encode(frame))
+
+    def _as_yuv(self, pixels: np.ndarray) -> av.VideoFrame:
+        if self._stream.codec_context.colorspace == BT601:  # OpenCV knows no other, and is four times as fast
+            return av.VideoFrame.from_numpy_buffer(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        return frame.reformat(format="yuv420p", dst_colorspace=BT2020, dst_color_range=ColorRange.MPEG)
 
     def close(self) -> None:
         started, self._last = self._last >= 0, -1

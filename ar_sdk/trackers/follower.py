@@ -79,8 +79,8 @@ class MultiFollower(Generic[Id]):
             except ValueError as error:
                 raise ValueError(f"Object {key!r}: {error}") from None
         for key, box in checked.items():
-            if renewed and key in self._objects:
-                self._objects[key].template = engine.template(frame, box)
+            if renewed and (known := self._objects.get(key)):
+                known.template = engine.pin(known.template, frame, box)
             else:
                 self._objects[key] = Pursuit(engine.template(frame, box), box)
         run_batched(engine, frame, [self._objects[key].place(box, renewed) for key, box in checked.items()])
