@@ -11,7 +11,11 @@ import cv2
 from ar_sdk.adapters import opencv
 from ar_sdk.adapters.base import Adapter, Feedback
 from ar_sdk.adapters.got10k import Got10kAdapter
+from ar_sdk.adapters.multi.boxmot import BoxmotAdapter
+from ar_sdk.adapters.multi.roboflow import RoboflowAdapter
+from ar_sdk.adapters.multi.ultralytics import UltralyticsAdapter
 from ar_sdk.adapters.plain import PROTOCOL, PlainAdapter
+from ar_sdk.adapters.proxy import Proxy
 from ar_sdk.adapters.pysot import PysotAdapter
 from ar_sdk.adapters.pytracking.adapter import PytrackingAdapter
 from ar_sdk.refinement.refiner import Refiner
@@ -19,13 +23,19 @@ from ar_sdk.trackers.base import Tracking
 from ar_sdk.trackers.follower import Follower
 
 TRACKERS = ("follow", "rtmdnet", *opencv.CLASSES)
+MULTI_ADAPTERS = {
+    "trackers": (RoboflowAdapter, "reset"),
+    "boxmot": (BoxmotAdapter, "update"),
+    "ultralytics": (UltralyticsAdapter, "track"),
+}
+"""By the package that a tracker's class comes from: its adapter, and a method that the tracker must have."""
 
 
 def _adapter_for(tracker: Any) -> type[Adapter]:
     def has(*methods: str) -> bool:
         return all(callable(getattr(tracker, name, None)) for name in methods)
 
-    if isinstance(tracker, Tracking):
+    if isinstance(tracker, Tracking | Proxy):
         raise TypeError("This tracker is refined already: wrap the original, once.")
     if not isinstance(tracker, type):
         if isinstance(tracker, cv2.Tracker) or type(tracker).__module__ == "cv2.legacy":
@@ -37,9 +47,19 @@ def _adapter_for(tracker: Any) -> type[Adapter]:
         if has("init", "track"):
             return PysotAdapter
     raise TypeError(
-        f"{tracker!r:.80} is not a tracker of pytracking, pysot, got10k or OpenCV. "
-        f"Any object like this will do:\n\n{PROTOCOL}"
+        f"{tracker!r:.80} is not a tracker of one object from pytracking, pysot, got10k or OpenCV. "
+        f"For a tracker of many objects see ar_sdk.TrackPropagator. For one, any object like this will do:\n\n{PROTOCOL}"
     )
+
+
+def _multi_adapter_for(tracker: Any) -> Any:
+    if hasattr(tracker, "init") or hasattr(tracker, "initialize"):  # anyone may call a package "trackers"
+        return None
+    for kind in type(tracker).__mro__:
+        adapter, method = MULTI_ADAPTERS.get(kind.__module__.partition(".")[0], (None, ""))
+        if hasattr(tracker, method):
+            return adapter
+    return None
 
 
 def adapt(tracker: Any, refiner: Refiner | None, feedback: Feedback = True) -> Adapter:
@@ -57,12 +77,19 @@ def adapt(tracker: Any, refiner: Refiner | None, feedback: Feedback = True) -> A
 def wrap(tracker: Any, refiner: Refiner | None = None, feedback: Feedback = True) -> Any:
     """The tracker with refined boxes, and its own interface, colour order and result type.
 
+    A tracker of many objects also takes the frame, and None for the detections where the detector did not run.
+    An Ultralytics model runs its own detector, so its `track` takes `detect_every`.
+
     Args:
-        tracker: One of pytracking's, pysot's, got10k's or OpenCV's, an `RTMDNet`, or any that follows `PROTOCOL`.
+        tracker: For one object: one of pytracking's, pysot's, got10k's or OpenCV's, an `RTMDNet`, any with
+            `initialize(frame, box)` and `track(frame)`, or a function that makes one of these. For many: one of
+            roboflow's `trackers` or BoxMOT's, or an Ultralytics model.
         refiner: Gives the model and its settings; the default is `Refiner()`. Its own state is left alone.
-        feedback: Centre the tracker's next search on the refined box, when both are sure. For OpenCV's trackers that
-            is done only where it measured better, unless this is "force".
+        feedback: For one object, centre the tracker's next search on the refined box, when both are sure. For OpenCV's
+            trackers that is done only where it measured better, unless this is "force".
     """
+    if adapter := _multi_adapter_for(tracker):
+        return adapter(tracker, refiner or Refiner())
     return adapt(tracker, refiner or Refiner(), feedback)
 
 

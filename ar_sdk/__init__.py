@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ar_sdk.adapters.got10k_tracker import Got10kTracker
+    from ar_sdk.adapters.multi.propagator import TrackPropagator
     from ar_sdk.adapters.wrapping import wrap
     from ar_sdk.core.boxes import Box
     from ar_sdk.core.results import Result, Segmentation
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "Segmentation",
     "Segmenter",
+    "TrackPropagator",
     "draw",
     "wrap",
 ]
@@ -44,6 +46,7 @@ _HOMES = {
     "Result": "core.results",
     "Segmentation": "core.results",
     "Segmenter": "segmentation.segmenter",
+    "TrackPropagator": "adapters.multi.propagator",
     "draw": "io.drawing",
     "wrap": "adapters.wrapping",
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ar_sdk.models.registry import FAST
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.hub import has_fast_bfloat16
 from ar_sdk.networks.layers import fold_norms, to_tokens
@@ -29,7 +30,7 @@ class FastFeatures(Features):
 
     def __init__(self) -> None:
         super().__init__()
-        self.network, self.pretrained = load_network(find_weights("fast")), {}
+        self.network, self.pretrained = load_network(find_weights(FAST.name)), {}
         fold_norms(self.network)
 
     def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
