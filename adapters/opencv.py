@@ -65,6 +65,7 @@ def _whole(box: Box) -> tuple[int, int, int, int]:
 
 
 class OpenCVAdapter(Adapter):
+    host: Any
     color_order = "bgr"
     make: Callable[[], Any] | None = None
     """Makes another tracker like the host. KCF needs it: it cannot start twice, and its settings cannot be read."""
@@ -85,7 +86,7 @@ class OpenCVAdapter(Adapter):
 
     def _init(self, image: Any, box: Box) -> Any:
         if self._started and isinstance(self.host, cv2.Tracker) and type(self.host).__name__ == "TrackerKCF":
-            self.host = (self.make or type(self.host).create)()
+            self.host = (self.make or cv2.TrackerKCF.create)()  # type: ignore[attr-defined]
         self._started = True
         return self.host.init(image, _whole(box))
 

@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 
 from ar_sdk.core.boxes import Box
+from ar_sdk.core.levels import Levels
 from ar_sdk.io.images import read_image
 from ar_sdk.trackers.base import Tracking
+from ar_sdk.trackers.loop import Loop
 
 
 def _bounds(region: Any) -> Box:
@@ -27,22 +29,19 @@ def serve(make: Callable[[], Tracking], masks: bool) -> None:
         [trax.Region.MASK if masks else trax.Region.RECTANGLE], [trax.Image.PATH], tracker_name="ar-sdk"
     )
     try:
-        tracking = make()
+        loop, levels, key = Loop(make), Levels(), 0
         while (request := server.wait()).type != trax.TraxStatus.QUIT:
-            pixels = read_image(Path(request.image["color"].path()))
-            if request.type == trax.TraxStatus.INITIALIZE:
-                region, score = request.objects[0][0], 1.0
-                tracking.start(pixels, box := _bounds(region))
+            if starts := request.type == trax.TraxStatus.INITIALIZE:
+                levels, key = Levels(), key + 1
+            pixels = read_image(Path(request.image["color"].path()), levels)
+            if starts:
+                region = request.objects[0][0]
+                seen = loop.step(pixels, {key: _bounds(region)})[key]
             else:
-                found, _, verdict = tracking.advance(pixels)
-                box, score = found or box, verdict.score if verdict else 0.0
-                region = trax.Rectangle.create(*box)
-                if masks:
-                    result = tracking.refiner.with_mask(pixels, verdict) if tracking.refiner and verdict else None
-                    region = trax.Mask.create(
-                        result.mask.view(np.uint8) if result else np.zeros(pixels.shape[:2], np.uint8)
-                    )
-            server.status([(region, {"confidence": score})])
+                seen = loop.step(pixels, masks=masks)[key]
+                mask = np.zeros(pixels.shape[:2], bool) if seen.mask is None else seen.mask
+                region = trax.Mask.create(mask.view(np.uint8)) if masks else trax.Rectangle.create(*seen.box)
+            server.status([(region, {"confidence": seen.score})])
     except Exception as error:
         server.quit(f"{type(error).__name__}: {error}")
         raise

@@ -48,7 +48,8 @@ def _adapter_for(tracker: Any) -> type[Adapter]:
             return PysotAdapter
     raise TypeError(
         f"{tracker!r:.80} is not a tracker of one object from pytracking, pysot, got10k or OpenCV. "
-        f"For a tracker of many objects see ar_sdk.TrackPropagator. For one, any object like this will do:\n\n{PROTOCOL}"
+        "For a tracker of many objects see ar_sdk.TrackPropagator. "
+        f"For one, any object like this will do:\n\n{PROTOCOL}"
     )
 
 

@@ -37,7 +37,7 @@ class TrackPropagator:
             threads=like.spec.threads,
             runtime=like.spec.runtime,
         )
-        self._follower = MultiFollower(self.refiner)
+        self._follower: MultiFollower[Hashable] = MultiFollower(self.refiner)
         self.reset()
 
     def reset(self) -> None:
@@ -55,14 +55,14 @@ class TrackPropagator:
         An id that is None or negative marks an unconfirmed track: its box is followed apart from the others, and
         comes back unchanged. So does a box that is empty or off the frame, which is not followed.
         """
-        frame, keys = as_frame(frame, self.refiner.color_order), _keys(ids)
+        frame, keys = as_frame(frame, self.refiner.color_order, self.refiner.levels), _keys(ids)
         refined = np.array(boxes.tolist() if hasattr(boxes, "tolist") else boxes, float)
         if (refined.size or keys) and refined.shape != (len(keys), 4):
             raise ValueError(f"The boxes have shape {refined.shape}: pass x, y, w, h for each of the {len(keys)} ids.")
         refined, live = refined.reshape(-1, 4), {}
-        for key, box in zip(keys, refined, strict=True):
+        for key, given in zip(keys, refined, strict=True):
             with suppress(ValueError):
-                live[key] = as_box(box, frame.size)
+                live[key] = as_box(given, frame.size)
 
         confirmed = {key: box for key, box in live.items() if type(key) is not _Unconfirmed}
         self.refiner.remove(*set(self.refiner.ids) - confirmed.keys())
@@ -84,11 +84,11 @@ class TrackPropagator:
         Returns the rows (M,) that the objects had in the last call of `refine`, and their boxes (M, 4). An object
         that is lost is left out.
         """
-        frame = as_frame(frame, self.refiner.color_order)
+        frame = as_frame(frame, self.refiner.color_order, self.refiner.levels)
         if self._renewal:
             self._follower.renew(*self._renewal)
             self._renewal = None
-        boxes = {key: tracked.box for key, tracked in self._follower.advance(frame).items()}
+        boxes = {key: tracked.box for key, tracked in self._follower.advance(frame).items() if tracked.box}
         for key in self._follower.lost:
             self.needs_detection |= not _at_edge(boxes.pop(key), frame.size)
         found = [key for key in self._rows if key in boxes]

@@ -1,4 +1,4 @@
-"""Ultralytics' `track` (https://docs.ultralytics.com/modes/track).
+"""Ultralytics' `track` (https://github.com/ultralytics/ultralytics).
 
 The model runs both the detector and the tracker, so the wrapper steps into its loop for the length of each call.
 Its sources, options, saving and drawing then work as they always do, on the refined boxes.

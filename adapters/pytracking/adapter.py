@@ -53,7 +53,8 @@ class PytrackingAdapter(Adapter):
 
     def _track(self, image: Any, info: dict[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
         """The host's outputs and its flags. ToMP and TaMOs show a flag only in what `localize_target` returns."""
-        host, returned = self.host, []
+        host = self.host
+        returned: list[str] = []
 
         def localize_target(*arguments: Any, **named: Any) -> Any:
             result = type(host).localize_target(host, *arguments, **named)
