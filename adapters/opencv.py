@@ -38,8 +38,8 @@ def create(name: str, folder: Path = Path()) -> Any:
     """One of CLASSES, with its model files, if it has any, from `folder`."""
     if not hasattr(cv2, CLASSES[name]):
         raise ImportError(
-            f"This OpenCV has no {CLASSES[name]}. Uninstall every opencv wheel, since they overwrite each other, "
-            "and install opencv-contrib-python (or opencv-contrib-python-headless) alone."
+            f"This OpenCV has no {CLASSES[name]}. OpenCV's wheels overwrite each other, so keep only the contrib one: "
+            "`pip uninstall -y opencv-python && pip install --force-reinstall --no-deps opencv-contrib-python`."
         )
     settings = getattr(cv2, f"{CLASSES[name]}_Params")()
     files, source = MODEL_FILES.get(name, ({}, ""))

@@ -3,20 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ar_sdk.core.extras import naming_extra
+
 if TYPE_CHECKING:
     from ar_sdk.adapters.got10k_tracker import Got10kTracker
     from ar_sdk.adapters.multi.propagator import TrackPropagator
     from ar_sdk.adapters.wrapping import wrap
     from ar_sdk.core.boxes import Box
-    from ar_sdk.core.results import Result, Segmentation
+    from ar_sdk.core.results import Detection, Result, Segmentation
     from ar_sdk.io.drawing import draw
-    from ar_sdk.networks.detector import Detection
     from ar_sdk.refinement.refiner import MultiRefiner, Refiner
     from ar_sdk.segmentation.segmenter import Segmenter
     from ar_sdk.trackers.follower import Follower, MultiFollower
     from ar_sdk.trackers.rtmdnet import RTMDNet
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"
 __all__ = [
     "Box",
     "Detection",
@@ -36,7 +37,7 @@ __all__ = [
 
 _HOMES = {
     "Box": "core.boxes",
-    "Detection": "networks.detector",
+    "Detection": "core.results",
     "Follower": "trackers.follower",
     "Got10kTracker": "adapters.got10k_tracker",
     "MultiFollower": "trackers.follower",
@@ -69,7 +70,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ar_sdk' has no attribute {name!r}")
     require_opencv()
-    globals()[name] = getattr(import_module(f"ar_sdk.{_HOMES[name]}"), name)
+    with naming_extra("precise" if name == "Segmenter" else "torch"):
+        globals()[name] = getattr(import_module(f"ar_sdk.{_HOMES[name]}"), name)
     return globals()[name]
 
 

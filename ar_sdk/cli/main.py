@@ -7,6 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from ar_sdk import __version__, require_opencv
+from ar_sdk.core.extras import naming_extra
+
+COMMAND_EXTRAS = {"segment": "precise", "label": "precise", "train": "train"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -15,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(prog="ar-sdk", description="Makes any object tracker precise.")
     parser.add_argument("--version", action="version", version=f"ar-sdk {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
     for module in (demo, track, refine, segment, evaluate, hosts, train, export, bench):
         module.register(commands)
     return parser
@@ -33,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     }
     try:
         arguments = build_parser().parse_args(words)
-        return arguments.run(arguments) or 0
+        with naming_extra(COMMAND_EXTRAS.get(arguments.command, "torch")):
+            return arguments.run(arguments) or 0
     except (OSError, ValueError, ImportError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
         print("ar-sdk:", "Interrupted." if stopped else error, *getattr(error, "__notes__", ()), file=sys.stderr)

@@ -1,7 +1,7 @@
-"""What `Refiner.predict` and `Segmenter.segment` return."""
+"""What `Refiner.predict` and `Segmenter.segment` return, and what a detector gives the segmenter."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -35,6 +35,15 @@ class Result:
             return np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
         pixel_corners = np.concatenate(contours) + np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.int32)
         return cv2.boxPoints(cv2.minAreaRect(pixel_corners.reshape(-1, 2))).astype(float)
+
+
+class Detection(NamedTuple):
+    """What a detector returns for each object. Without a mask (boolean, of the frame's size), SAM 2.1 makes one."""
+
+    box: Box
+    confidence: float
+    label: str | None = None
+    mask: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

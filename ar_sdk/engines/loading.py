@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ar_sdk.core.devices import Device, choose_device, default_threads
+from ar_sdk.core.extras import naming_extra
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.network import Backend, NetworkEngine, OfficialEngine
 from ar_sdk.models.config import Config
@@ -63,8 +64,9 @@ class ModelSpec:
 
     def _load(self) -> tuple[str, Engine]:
         if (process := os.getpid()) not in self._loaded:
-            device = choose_device(self._requested, trial=self._engine_on)
-            self._loaded[process] = device, self._engine_on(device)
+            with naming_extra("precise" if self.record.kind == "sam" else "torch"):
+                device = choose_device(self._requested, trial=self._engine_on)
+                self._loaded[process] = device, self._engine_on(device)
         return self._loaded[process]
 
     def _engine_on(self, device: str) -> Engine:

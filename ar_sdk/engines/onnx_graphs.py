@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ar_sdk import __version__
+from ar_sdk.core.extras import naming_extra
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.io.atomic import replacing
 from ar_sdk.models.registry import OFFICIAL_SUFFIXES
@@ -58,6 +59,7 @@ def float_session(weights: Path, step: str, threads: int) -> onnxruntime.Inferen
         if (graph := graph_path(config, tensors, step)).exists():
             return open_session(graph.read_bytes(), threads, tensors)
 
+    @naming_extra()
     def export() -> bytes:
         from ar_sdk.export.graphs import export_step
         from ar_sdk.networks.storage import load_network

@@ -37,7 +37,9 @@ class TorchBackend(Backend[Tensor]):
 
     def _autocast(self, enabled: bool = True) -> torch.autocast:
         """Our precision, whatever autocast the caller has on."""
-        return torch.autocast(self.device.type, torch.float16, enabled and self.half, cache_enabled=False)
+        return torch.autocast(
+            self.device.type, torch.float16 if self.half else None, enabled and self.half, cache_enabled=False
+        )
 
     def _staged(self, array: np.ndarray) -> Tensor:
         """As a tensor that can be sent to the device without waiting for it."""

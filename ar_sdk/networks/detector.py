@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from ar_sdk.core.boxes import Box
+from ar_sdk.core.results import Detection
 from ar_sdk.networks import hub
 
 NAME = "facebook/detr-resnet-50"
@@ -26,15 +26,6 @@ RENAMES = {
     r"\.downsample\.1\.": ".shortcut.normalization.",
 }
 """From timm's ResNet, which the published file names, to transformers' own. timm would need a matching torchvision."""
-
-
-class Detection(NamedTuple):
-    """What a detector returns for each object. Without a mask (boolean, of the frame's size), SAM 2.1 makes one."""
-
-    box: Box
-    confidence: float
-    label: str | None = None
-    mask: np.ndarray | None = None
 
 
 class Detr:

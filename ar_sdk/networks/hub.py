@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ar_sdk.core.extras import naming_extra
 from ar_sdk.networks.backbone import DEVIATION, MEAN
 
 REVISIONS = {
@@ -25,15 +26,9 @@ FILES = ["config.json", "model.safetensors"]
 _settings_lock = threading.Lock()
 
 
-def _missing(error: ImportError, extra: str) -> ImportError:
-    return ImportError(f"{error.name} is not installed: install ar-sdk with its extra, as in pip install '.[{extra}]'.")
-
-
 def import_transformers() -> ModuleType:
-    try:
+    with naming_extra("precise"):
         import transformers
-    except ImportError as error:
-        raise _missing(error, "precise") from error
     return transformers
 
 
@@ -51,10 +46,8 @@ def _without_telemetry(settings: Any) -> Iterator[None]:
 
 def download(name: str) -> Path:
     """The folder that holds the model. The Hub is asked only if the model is not yet in its cache."""
-    try:
+    with naming_extra("train"):
         import huggingface_hub
-    except ImportError as error:
-        raise _missing(error, "train") from error
     cached = [huggingface_hub.try_to_load_from_cache(name, file, revision=REVISIONS[name]) for file in FILES]
     try:
         with _without_telemetry(huggingface_hub.constants):

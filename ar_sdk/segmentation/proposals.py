@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ar_sdk.core.boxes import Box, as_box
-from ar_sdk.networks.detector import Detection
+from ar_sdk.core.results import Detection
 from ar_sdk.segmentation.motion import Motion
 
 Detector = Callable[[np.ndarray], Iterable[Detection]]

@@ -12,12 +12,12 @@ from ar_sdk.core.boxes import as_box
 from ar_sdk.core.crops import paste_mask
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
 from ar_sdk.core.levels import Levels
-from ar_sdk.core.results import Reason, Segment, Segmentation
+from ar_sdk.core.results import Detection, Reason, Segment, Segmentation
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.loading import Runtime
 from ar_sdk.io.masks import MAX_LABEL
 from ar_sdk.models.registry import DEFAULT_MODEL, PRECISE
-from ar_sdk.networks.detector import Detection, Detr
+from ar_sdk.networks.detector import Detr
 from ar_sdk.networks.embedder import Embedder
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.segmentation.motion import Motion, thumbnail
