@@ -12,7 +12,7 @@ INTERVAL = 8
 """Without verification the model is updated once in this many frames."""
 
 
-class Memory:
+class AppearanceMemory:
     """Starts from features (K, C, H, W) and labels (K, H, W) of the augmented first mask, which it never forgets."""
 
     def __init__(self, features: Tensor, labels: Tensor) -> None:

@@ -17,8 +17,8 @@ from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refinement.refiner import Refiner
-from ar_sdk.segmentation.memory import Memory
-from ar_sdk.segmentation.trace import Trace
+from ar_sdk.segmentation.memory import AppearanceMemory
+from ar_sdk.segmentation.propagation import MaskPropagation
 from ar_sdk.trackers.follower import Follower
 
 AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85))
@@ -30,7 +30,7 @@ PERSISTENCE = 6.0
 CERTAIN = 20.0
 
 
-class Cut(NamedTuple):
+class MaskLogits(NamedTuple):
     """An object's mask in one frame."""
 
     logits: np.ndarray  # float32, over `place` in the frame
@@ -38,7 +38,7 @@ class Cut(NamedTuple):
     score: float
 
     @classmethod
-    def of_mask(cls, mask: np.ndarray, score: float) -> "Cut":
+    def of_mask(cls, mask: np.ndarray, score: float) -> "MaskLogits":
         x, y, w, h = cv2.boundingRect(mask.view(np.uint8))
         place = slice(y, y + h), slice(x, x + w)
         return cls(np.where(mask[place], np.float32(CERTAIN), np.float32(-CERTAIN)), place, score)
@@ -76,7 +76,7 @@ class Models:
         return torch.tensor(cells[None] / 255, dtype=torch.float32, device=self.device)
 
 
-class Track:
+class MaskTrack:
     def __init__(
         self, models: Models, frame: Frame, mask: np.ndarray, label: str | None, embedding: np.ndarray
     ) -> None:
@@ -93,7 +93,7 @@ class Track:
             for prediction in models.guide.predict(pixels, [Query(each, self._template) for each in boxes]):
                 features.append(models.tensors(prediction)[1])
                 labels.append(models.labels(shape, prediction))
-        self.memory = Memory(torch.cat(features), torch.cat(labels))
+        self.memory = AppearanceMemory(torch.cat(features), torch.cat(labels))
 
     def restart(self, frame: Frame, mask: np.ndarray, embedding: np.ndarray) -> None:
         """Follow the object from this mask on, keeping its appearance model."""
@@ -104,15 +104,15 @@ class Track:
 
     def settle(self, frame: Frame, mask: np.ndarray) -> None:
         """Take this as the frame's final mask. SAM has a memory of its own for that."""
-        self._trace = None if self.models.uses_sam else Trace(frame, self.box, mask)
+        self._propagation = None if self.models.uses_sam else MaskPropagation(frame, self.box, mask)
 
     def _predict(self, frame: Frame) -> Prediction[NetworkFeatures]:
         return self.models.guide.predict(frame, [Query(self.box, self._template)])[0]
 
-    def follow(self, frame: Frame) -> Cut | None:
+    def follow(self, frame: Frame) -> MaskLogits | None:
         models, refinement = self.models, self.follower.advance(frame).verdict
         if refinement is None or refinement.prediction is None:
-            self.absent_for, self._trace = self.absent_for + 1, None
+            self.absent_for, self._propagation = self.absent_for + 1, None
             return None
         self.box, self.absent_for = refinement.box, 0
         prediction = self._predict(frame)  # centred on the object, as the samples in memory are
@@ -124,12 +124,12 @@ class Track:
             logits = logits + reframe(opinion, prediction.window, window, (len(logits), len(logits)))
         else:
             logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), prediction.window
-            if self._trace:
-                carried, window = self._trace.into(frame, self.box)
+            if self._propagation:
+                carried, window = self._propagation.into(frame, self.box)
                 logits = (
                     reframe(logits, prediction.window, window, (len(carried), len(carried))) + PERSISTENCE * carried
                 )
-        return Cut(*paste_logits(logits, window, frame.size), refinement.score)
+        return MaskLogits(*paste_logits(logits, window, frame.size), refinement.score)
 
     def learn(self, frame: Frame, mask: np.ndarray, verified: bool) -> None:
         prediction = self._predict(frame)

@@ -11,7 +11,7 @@ from ar_sdk.io.masks import read_labels
 from ar_sdk.networks import appearance
 from ar_sdk.segmentation import memory
 from ar_sdk.segmentation.motion import Motion, thumbnail
-from ar_sdk.segmentation.trace import Trace
+from ar_sdk.segmentation.propagation import MaskPropagation
 from ar_sdk.segmentation.tracks import mask_bounds
 from tests.conftest import write_frames
 
@@ -43,7 +43,7 @@ def test_a_gauss_newton_step_equals_the_direct_solution():
 def test_the_memory_follows_the_papers_schedule_and_is_bounded():
     torch.manual_seed(0)
     features = torch.randn(4, 8, 6, 6)
-    store, updates = memory.Memory(features, (features[:, 0] > 0).float()), []
+    store, updates = memory.AppearanceMemory(features, (features[:, 0] > 0).float()), []
     assert ((store.scores(features[:1]) > 0.5) == (features[:1, 0] > 0)).float().mean() > 0.9
     for index in range(60):
         before = store.filters
@@ -150,7 +150,9 @@ def test_an_unknown_class_is_named(tmp_path, cli, shots):
     assert status == 1 and "no class 'cars'" in printed and "zebra" in printed
 
 
-def test_a_trace_carries_the_mask_with_its_object(shots):
+def test_propagation_carries_the_mask_with_its_object(shots):
     before, after = shots[4], shots[6]
-    carried, window = Trace(as_frame(before.pixels), before.box, before.mask).into(as_frame(after.pixels), before.box)
+    carried, window = MaskPropagation(as_frame(before.pixels), before.box, before.mask).into(
+        as_frame(after.pixels), before.box
+    )
     assert iou(paste_mask(carried, window, (854, 480)), after.mask) > max(iou(before.mask, after.mask) + 0.05, 0.85)

@@ -19,7 +19,7 @@ def _grey(frame: Frame, window: Box) -> np.ndarray:
     return cv2.cvtColor(crop(frame, window, SIZE), cv2.COLOR_RGB2GRAY)
 
 
-class Trace:
+class MaskPropagation:
     def __init__(self, frame: Frame, box: Box, mask: np.ndarray) -> None:
         window = box.scaled(CONTEXT)
         self._pixels = _grey(frame, window)
