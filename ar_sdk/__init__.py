@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ar_sdk.core.boxes import Box
     from ar_sdk.core.results import Detection, Result, Segmentation
     from ar_sdk.io.drawing import draw
+    from ar_sdk.keyframes.filling import fill
     from ar_sdk.refinement.refiner import MultiRefiner, Refiner
     from ar_sdk.segmentation.segmenter import Segmenter
     from ar_sdk.trackers.follower import Follower, MultiFollower
@@ -32,6 +33,7 @@ __all__ = [
     "Segmenter",
     "TrackPropagator",
     "draw",
+    "fill",
     "wrap",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "Segmenter": "segmentation.segmenter",
     "TrackPropagator": "adapters.multi.propagator",
     "draw": "io.drawing",
+    "fill": "keyframes.filling",
     "wrap": "adapters.wrapping",
 }
 

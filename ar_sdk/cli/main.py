@@ -14,12 +14,12 @@ COMMAND_EXTRAS = {"segment": "precise", "label": "precise", "train": "train"}
 
 def build_parser() -> argparse.ArgumentParser:
     require_opencv()
-    from ar_sdk.cli import bench, demo, evaluate, export, hosts, refine, segment, track, train
+    from ar_sdk.cli import bench, demo, evaluate, export, fill, hosts, refine, segment, track, train
 
     parser = argparse.ArgumentParser(prog="ar-sdk", description="Makes any object tracker precise.")
     parser.add_argument("--version", action="version", version=f"ar-sdk {__version__}")
     commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
-    for module in (demo, track, refine, segment, evaluate, hosts, train, export, bench):
+    for module in (demo, track, refine, fill, segment, evaluate, hosts, train, export, bench):
         module.register(commands)
     return parser
 

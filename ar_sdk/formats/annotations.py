@@ -142,6 +142,10 @@ class Annotations(Sequence[Annotation]):
 class AnnotationFile(Annotations):
     """Rows that can be written back in the format that they came in."""
 
+    def frame_name(self, frame: int) -> str | None:
+        """What the file calls a frame, or None if the file cannot have a row there."""
+        return str(frame + 1)
+
     @abstractmethod
     def dump(self, frames: int | None = None) -> bytes | dict[str, bytes]:
         """The file with its changed and added rows, or a folder's files by name.

@@ -6,11 +6,28 @@ from pathlib import Path
 import numpy as np
 
 from ar_sdk.formats.annotations import NO_ID, AnnotationFile
+from ar_sdk.formats.coco import CocoFile
 from ar_sdk.formats.columns import REMEDY, XYWH, Layout
+from ar_sdk.formats.cvat import CvatFile, CvatZip
+from ar_sdk.formats.documents import read_json
+from ar_sdk.formats.label_studio import LabelStudioFile
 from ar_sdk.formats.text import TableFile, read_text
+from ar_sdk.formats.yolo import YoloFolder
 from ar_sdk.io.video import Source
 
-READERS: dict[str, Callable[[Path, Source], AnnotationFile]] = {}
+
+def _read_json(path: Path, source: Source) -> AnnotationFile:
+    document = read_json(path)
+    is_coco = isinstance(document, dict) and "images" in document
+    return (CocoFile if is_coco else LabelStudioFile)(path, source, document)
+
+
+READERS: dict[str, Callable[[Path, Source], AnnotationFile]] = {
+    ".xml": CvatFile,
+    ".zip": CvatZip,
+    ".json": _read_json,
+    "/": YoloFolder,
+}
 """By suffix, with "/" for a folder. Any other file is text."""
 
 

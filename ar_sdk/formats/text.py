@@ -268,6 +268,11 @@ class TableFile(AnnotationFile):
         if result and self.needs_masks:
             self._shapes[int(index)] = result.rotated_box.ravel()
 
+    def frame_name(self, frame: int) -> str:
+        if "image" in self._roles:
+            return self._images[frame].name
+        return str(frame + (self._first_frame if self.numbered else 1))
+
     def _cells(self, cells: list[str], index: int) -> list[str]:
         """`cells`, with the box and the score that the row at `index` has now."""
         row, roles = self[index], self._roles

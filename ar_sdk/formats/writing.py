@@ -15,6 +15,10 @@ def writing(
 ) -> Iterator[Outputs]:
     """`Outputs` that end by writing `file` to `out` as it then is. After a failure, that is its finished frames."""
     is_folder = file.path.is_dir()
+    if is_folder and any(out.glob("*.txt")):
+        raise FileExistsError(f"{out} already holds labels, which would be lost or mixed with these: use a new folder.")
+    if out.suffix and (out.suffix.lower() == ".zip") != (file.path.suffix.lower() == ".zip"):
+        raise ValueError(f"The output has the format of {file.path.name}: give {out.name} the same extension.")
     with Outputs(source, None if is_folder else out, video, masks, file.path, *inputs) as outputs:
         folder, finished = outputs.folder(out, "") if is_folder else None, False
         try:

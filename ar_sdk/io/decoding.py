@@ -62,14 +62,24 @@ class Decoder:
 
     def count(self) -> int:
         """The frames that are there, as far as it can be told without decoding them."""
-        count, cut = 0, False
+        return len(self.times())
+
+    def times(self) -> list[float]:
+        """The seconds from the first frame to each one that is there, without decoding them."""
+        stamps: list[Any] = []
+        cut = False
         try:
             for packet in self.container.demux(self.stream):
                 if packet.size and not packet.is_discard:
-                    count, cut = count + 1, packet.is_corrupt
+                    stamps.append(packet.pts)
+                    cut = packet.is_corrupt
         except av.FFmpegError as error:
             log.debug("%s ends early: %s", self.name, error.strerror)
-        return count - cut
+        del stamps[len(stamps) - cut :]
+        if None in stamps:
+            return [float(number / self.rate) for number in range(len(stamps))]
+        first, unit = min(stamps, default=0), float(_exact(self.stream.time_base))
+        return sorted((stamp - first) * unit for stamp in stamps)
 
     def pictures(self, start: int = 0, live: bool = False) -> Iterator[Picture]:
         """The pictures from number `start` on. If any were lost, ValueError follows the last of them."""

@@ -206,6 +206,11 @@ class Outputs:
         self._all.append(output)
         return output
 
+    def file(self, path: Path) -> Text:
+        """One more output: a second text file."""
+        refuse_overlap(self._inputs, [path, *(output.path for output in self._all)])
+        return self._add(Text(path, lambda: self.frames))
+
     def folder(self, path: Path, suffix: str) -> Folder:
         """One more output: a folder with a file for each frame."""
         refuse_overlap(self._inputs, [path, *(output.path for output in self._all)])

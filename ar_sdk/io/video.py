@@ -113,6 +113,15 @@ class Source:
         with Decoder(self._address, self.name) as decoder:
             return {f"{number:05d}" for number in range(decoder.count())[self.start : self.stop]}
 
+    def times(self) -> list[float]:
+        """The seconds from the source's first frame to each of its frames."""
+        if self.images:
+            return [float(number / self.rate) for number in range(len(self.images))]
+        if self.once:
+            raise ValueError(f"{self.name} can be read only once: save it as a video file first.")
+        with Decoder(self._address, self.name) as decoder:
+            return decoder.times()
+
     def __iter__(self) -> Pictures:
         return self.read_ahead() if self.once or self.live else self._span()
 

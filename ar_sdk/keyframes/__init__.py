@@ -1,0 +1,1 @@
+"""From a few keyframes to a box on every frame."""

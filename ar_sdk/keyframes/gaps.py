@@ -1,0 +1,98 @@
+"""The gaps between keyframes, and the one reading of the video in which all of them are crossed both ways."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+from ar_sdk.core.boxes import Box
+from ar_sdk.core.frames import Frame
+from ar_sdk.engines.base import Engine
+from ar_sdk.keyframes.following import Sweep, advance
+from ar_sdk.keyframes.views import Store, View
+
+WAIT = 32
+"""Gaps that overlap and end within this many frames of each other are crossed backwards in one batch."""
+
+Id = TypeVar("Id", bound=Hashable)
+Keyframes = Mapping[int, Box | None]
+"""One object's boxes by frame. None says that it is outside from that frame until its next keyframe."""
+
+
+@dataclass(eq=False)
+class Gap(Generic[Id]):
+    """The frames between `start` and `end`. If the object is outside at `end`, the gap has no `last` box."""
+
+    id: Id
+    start: int
+    end: int
+    first: Box
+    last: Box | None
+    neighbours: list[tuple[int, Box]]
+    """The keyframes before and after these two, where the object is visible all the way to them."""
+    frame_size: tuple[int, int] = field(init=False)
+    forward: Sweep = field(init=False)
+    backward: Sweep = field(init=False)
+
+    def begin(self, frame_size: tuple[int, int]) -> None:
+        self.frame_size = frame_size
+        self.forward = Sweep(self.first, self.last, self.end - self.start)
+        self.backward = Sweep(self.last or self.first, self.first, self.end - self.start)
+
+    @property
+    def final(self) -> int:
+        """The last frame that has to be read."""
+        return self.end if self.last else self.end - 1
+
+    @property
+    def side(self) -> float:
+        return min(math.sqrt(box.w * box.h) for box in (self.first, self.last or self.first))
+
+
+def find_gaps(identity: Id, keyframes: Keyframes) -> Iterator[Gap[Id]]:
+    marks = sorted(keyframes.items())
+    for index, ((start, first), (end, last)) in enumerate(pairwise(marks)):
+        if first and end - start > 1:
+            beside = marks[max(index - 1, 0) : index] + (marks[index + 2 : index + 3] if last else [])
+            yield Gap(identity, start, end, first, last, [(frame, box) for frame, box in beside if box])
+
+
+def cross(engine: Engine, frames: Iterable[Frame], gaps: Iterable[Gap]) -> Iterator[Gap]:
+    """Follow each gap forwards as its frames arrive, and backwards once it has ended. Yield it when both are done.
+
+    A gap's sweeps are freed when the next gap is asked for.
+    """
+    waiting, store = sorted(gaps, key=lambda gap: -gap.start), Store()
+    crossing: list[Gap] = []
+    ended: list[Gap] = []
+    for index, frame in enumerate(frames if waiting else ()):
+        while waiting and waiting[-1].start == index:
+            crossing.append(waiting.pop())
+            crossing[-1].begin(frame.size)
+        advance(engine, View(frame), [(gap.forward, None) for gap in crossing])
+        if closed := [gap for gap in crossing if gap.last]:
+            store.keep(index, frame, max(gap.end - gap.start + 1 for gap in closed), min(gap.side for gap in closed))
+        ended += [gap for gap in crossing if gap.final == index]
+        crossing = [gap for gap in crossing if gap.final > index]
+        if ended and (store.full or not any(gap.start < ended[0].final >= gap.final - WAIT for gap in crossing)):
+            _go_back(engine, store, [gap for gap in ended if gap.last])
+            for gap in ended:
+                yield gap
+                del gap.forward, gap.backward  # with their templates, they would add up over a long video
+            ended = []
+        store.trim(min((gap.start for gap in crossing + ended if gap.last), default=index + 1))
+        if not (waiting or crossing):
+            return
+    if unfinished := crossing + waiting:
+        last = max(gap.end for gap in unfinished)
+        raise ValueError(f"The frames end before the keyframe at frame {last}: frames count from 0.")
+
+
+def _go_back(engine: Engine, store: Store, gaps: Sequence[Gap]) -> None:
+    """Sweep backwards over as much of each gap as the store still holds."""
+    first, last = min((gap.start for gap in gaps), default=1), max((gap.end for gap in gaps), default=0)
+    for index in range(last, first - 1, -1):
+        if view := store.get(index):
+            here = [gap for gap in gaps if gap.start <= index <= gap.end]
+            advance(engine, view, [(gap.backward, gap.forward.found_at(index - gap.start)) for gap in here])
