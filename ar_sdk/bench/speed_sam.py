@@ -13,6 +13,8 @@ from ar_sdk.bench.timing import Timing, timed
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import to_window
 from ar_sdk.io.video import Source
+from ar_sdk.models.hub import download
+from ar_sdk.models.registry import PRECISE
 from ar_sdk.networks import hub, sam
 from ar_sdk.networks.detector import Detr
 from ar_sdk.refinement.refiner import Refiner
@@ -30,7 +32,7 @@ def _corners(box: Box, pixels: np.ndarray) -> tuple[float, ...]:
 
 def tracking(bench: Bench) -> Iterator[Timing]:
     """Against transformers' own video loop, once its memory is full."""
-    first, device, model = bench.shots[0], bench.device, sam.Sam(None, bench.device, SIZE).model
+    first, device, model = bench.shots[0], bench.device, sam.Sam(download(PRECISE.source), bench.device, SIZE).model
     session = hub.import_transformers().Sam2VideoInferenceSession(
         None, SIZE, SIZE, device, device, device, dtype=model.dtype
     )
@@ -53,7 +55,8 @@ def tracking(bench: Bench) -> Iterator[Timing]:
 def segmenting(bench: Bench, video: Path) -> Iterator[Timing]:
     """The mean over a real video, since the cost depends on what is found, and most frames skip the detector."""
     frames = [picture.pixels for picture in itertools.islice(Source(video), MAX_FRAMES)]
-    segmenter, detect, model = Segmenter(**bench.settings), Detr(bench.device), sam.Sam(None, bench.device, SIZE)
+    segmenter, detect = Segmenter(**bench.settings), Detr(bench.device)
+    model = sam.Sam(download(PRECISE.source), bench.device, SIZE)
     turns = itertools.cycle(frames[:: len(frames) // 4 + 1])
 
     def ours() -> None:

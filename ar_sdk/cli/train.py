@@ -111,7 +111,7 @@ def label(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from ar_sdk.core.devices import choose_device
-    from ar_sdk.networks import hub
+    from ar_sdk.models.hub import download
     from ar_sdk.networks.sam import Sam
     from ar_sdk.training import shots
     from ar_sdk.training.labelling import Labeller
@@ -131,7 +131,7 @@ def label(arguments: argparse.Namespace) -> None:
         return shots.from_video(path, name, arguments.stride, arguments.frames, arguments.shots)
 
     device = choose_device(arguments.device)
-    sam = Sam(hub.download(f"facebook/sam2.1-hiera-{arguments.teacher}"), device, arguments.size)
+    sam = Sam(download(f"facebook/sam2.1-hiera-{arguments.teacher}"), device, arguments.size)
     labeller = Labeller(arguments.out, sam, arguments.objects, batch=1 if device == "cpu" else SHOTS_ON_A_GPU)
     labeller.label(iter(tqdm(chain.from_iterable(map(cut, arguments.inputs, names)), unit=" shots")))
     print(f"Wrote {arguments.out}")

@@ -18,7 +18,7 @@ Template = TypeVar("Template")
 """An engine's description of one object. It is never changed in place, and it unpickles without a GPU."""
 Features = TypeVar("Features")
 """What an engine keeps from one pass, for the mask and for its memory."""
-Family = Literal["fast", "paper", "sam"]
+Family = Literal["fast", "paper"]
 
 
 class Query(NamedTuple):
@@ -46,8 +46,6 @@ class Engine(ABC, Generic[Template, Features]):
     """Engines of one family give scores that mean the same, so they share a policy."""
     search_windows = 8
     """How many more windows a tracker can afford in a frame when it has lost the object."""
-    fallback: "Engine | None" = None
-    """A cheaper engine, whose answer takes the coarse box's place where this one finds the object but is unsure."""
 
     @abstractmethod
     def template(self, frame: Frame, box: Box) -> Template:
@@ -64,6 +62,12 @@ class Engine(ABC, Generic[Template, Features]):
     def pin(self, template: Template, frame: Frame, box: Box) -> Template:
         """The template once `box` is known to be right in this frame."""
         return self.pair(self.template(frame, box), template)
+
+    def review(
+        self, frame: Frame, template: Template, prediction: Prediction[Features]
+    ) -> tuple[Prediction[Features], Template]:
+        """A second opinion on the frame's best prediction, found or not. Call it once a frame, before `remember`."""
+        return prediction, template
 
     def remember(self, template: Template, prediction: Prediction[Features]) -> Template:
         """The template for later frames, given that `prediction` found the object. By default it stays as it is."""

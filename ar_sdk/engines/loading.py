@@ -10,6 +10,9 @@ from ar_sdk.core.devices import Device, choose_device, default_threads
 from ar_sdk.core.extras import naming_extra
 from ar_sdk.engines.base import Engine
 from ar_sdk.engines.network import Backend, NetworkEngine, OfficialEngine
+from ar_sdk.engines.reviewed import ReviewedEngine
+from ar_sdk.engines.sam import SamEngine
+from ar_sdk.engines.sam_backends import sam_backend
 from ar_sdk.models.config import Config
 from ar_sdk.models.registry import MODELS, Model, find_model
 from ar_sdk.models.weight_files import digest, read_weights
@@ -85,11 +88,12 @@ def shared_engine(model: Model, device: str, threads: int, runtime: Runtime) -> 
 
 
 def _engine(model: Model, device: str, threads: int, runtime: Runtime, modified: int | None) -> Engine:
+    if model.guide:
+        sam = Model(model.source, "sam", model.path, model.source)  # one for `balanced` and `precise`
+        network, reviewer = (shared_engine(each, device, threads, runtime) for each in (MODELS[model.guide], sam))
+        return ReviewedEngine(network, reviewer, model.interval)
     if model.kind == "sam":
-        from ar_sdk.engines.sam import SamEngine
-
-        assert model.fallback
-        return SamEngine(model.path, device, shared_engine(MODELS[model.fallback], device, threads, runtime))
+        return SamEngine(sam_backend(model, device, threads, runtime))
     assert model.path
     if model.kind == "official":
         return OfficialEngine(_backend(model.path, None, device, threads, runtime), "paper")

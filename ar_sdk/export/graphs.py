@@ -49,7 +49,7 @@ class _Whole(nn.Module):
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporter's remarks are about torch's own internals."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -73,7 +73,7 @@ def _trace(
     module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], detached: Set[str] = frozenset()
 ) -> onnx.ModelProto:
     """The graph, with a dynamic batch. It only names the `detached` weights."""
-    with _quietly():
+    with quietly():
         program = torch.onnx.export(
             module.eval(),
             tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs.values()),

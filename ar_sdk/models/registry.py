@@ -23,7 +23,8 @@ class Model:
     path: Path | None = None  # the weight file or SAM's folder; None for a model that is downloaded
     source: str = "the user"
     terms: str = "the user's"
-    fallback: str | None = None  # the cheaper model that works beside it
+    guide: str | None = None  # the network whose answers SAM reviews
+    interval: int = 1  # over a long run, SAM reviews at most one frame in this many
 
 
 FAST = Model(
@@ -33,8 +34,9 @@ FAST = Model(
     source="this package",
     terms="Apache-2.0, subject to the terms of its training data: see the model card",
 )
-PRECISE = Model("precise", "sam", source="facebook/sam2.1-hiera-tiny", terms="Apache-2.0", fallback=FAST.name)
-MODELS = {model.name: model for model in (FAST, PRECISE)}
+PRECISE = Model("precise", "sam", source="facebook/sam2.1-hiera-tiny", terms="Apache-2.0", guide=FAST.name)
+BALANCED = replace(PRECISE, name="balanced", interval=12)
+MODELS = {model.name: model for model in (FAST, BALANCED, PRECISE)}
 DEFAULT_MODEL = FAST.name
 
 

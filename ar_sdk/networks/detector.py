@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.results import Detection
+from ar_sdk.models.hub import download
 from ar_sdk.networks import hub
 
 NAME = "facebook/detr-resnet-50"
@@ -30,7 +31,7 @@ RENAMES = {
 
 class Detr:
     def __init__(self, device: str) -> None:
-        transformers, folder = hub.import_transformers(), hub.download(NAME)
+        transformers, folder = hub.import_transformers(), download(NAME)
         published = json.loads((folder / "config.json").read_text())
         self.labels = {int(index): label for index, label in published["id2label"].items()}
         config = transformers.DetrConfig(

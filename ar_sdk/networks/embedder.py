@@ -8,6 +8,7 @@ import torch
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import crop
 from ar_sdk.core.frames import Frame
+from ar_sdk.models.hub import download
 from ar_sdk.networks import hub
 
 NAME = "facebook/dinov2-small"
@@ -16,7 +17,7 @@ SIZE = 112
 
 class Embedder:
     def __init__(self, device: str) -> None:
-        self.model = hub.load("Dinov2Model", hub.download(NAME), device)
+        self.model = hub.load("Dinov2Model", download(NAME), device)
 
     def __call__(self, frame: Frame, boxes: Sequence[Box]) -> np.ndarray:
         """A unit vector (N, 384) for what is in each box."""

@@ -12,7 +12,7 @@ from ar_sdk.core.crops import crop
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Family, Prediction, Query
 from ar_sdk.models.config import WINDOW
-from ar_sdk.refinement.batching import Decision, run_batched
+from ar_sdk.refinement.batching import Decision
 from ar_sdk.refinement.state import ObjectState, Offset, Refinement, Step, Thumbnail
 
 THUMBNAIL = 16
@@ -52,16 +52,6 @@ class Policy:
 POLICIES: dict[Family, Policy] = {
     "fast": Policy(),
     "paper": Policy(prior_score=math.inf, recentre_iou=0.0, min_presence=0.5, max_offset=0.0),  # one pass a frame
-    "sam": Policy(
-        min_score=0.65,
-        full_score=0.97,
-        prior_score=0.4,
-        retry_score=0.3,
-        retry_presence=0.0,
-        recentre_iou=0.4,
-        min_presence=0.5,
-        max_offset=0.3,
-    ),
 }
 
 
@@ -69,12 +59,12 @@ def begin(engine: Engine, frame: Frame, box: Box, known: ObjectState | None = No
     """The state of an object that is at `box`, and keeps what is `known` of it."""
     template = engine.pin(known.template, frame, box) if known else engine.template(frame, box)
     step = Step(box, Query(box, template), box, 1.0, box, NO_OFFSET, _thumbnail(frame, box))
-    return ObjectState(template, step, begin(engine.fallback, frame, box) if engine.fallback else None)
+    return ObjectState(template, step)
 
 
-def raw(state: ObjectState, coarse: Box) -> Decision[Refinement]:
+def raw(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> Decision[Refinement]:
     """One pass round the coarse box against the first frame, which changes no state."""
-    found = yield Query(coarse, state.template)
+    found, _ = engine.review(frame, state.template, (yield Query(coarse, state.template)))
     return Refinement(found.box, found.score, found.presence >= 0.5, found.branch, found)
 
 
@@ -91,11 +81,12 @@ def guarded(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> De
         best = yield (query := still.query)
     else:
         query, best = yield from _search(Query(prior or coarse, state.template), coarse, policy)
+    best, state.template = engine.review(frame, state.template, best)
 
     needed = 0.5 if prior else policy.min_presence
     if usable(best.box) and best.presence >= needed and _within(best.box, coarse, policy.reach * WINDOW):
         unsure, offset = (
-            _fallback(state, engine, frame, coarse),
+            Refinement.absent(coarse),
             last.offset if last and (prior or still) else NO_OFFSET,
         )
         refinement, offset = _blend(unsure, best, coarse, offset, bool(still), policy, frame.size)
@@ -112,13 +103,6 @@ def guarded(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> De
         if refinement.present:
             state.template = engine.remember(state.template, best)
     return refinement
-
-
-def _fallback(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> Refinement:
-    """The answer for when the engine has found the object but is unsure of its box."""
-    if state.fallback and engine.fallback:
-        return run_batched(engine.fallback, frame, [guarded(state.fallback, engine.fallback, frame, coarse)])[0]
-    return Refinement.absent(coarse)
 
 
 def _blend(

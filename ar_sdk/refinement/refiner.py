@@ -41,7 +41,7 @@ class _Base:
     ) -> None:
         """
         Args:
-            model: "fast", "precise", a weight file, an official AR34 or AR18 checkpoint, or a SAM 2.1 folder.
+            model: "fast", "balanced", "precise", a weight file, an official checkpoint, or a SAM 2.1 folder.
             device: "auto", "cpu", "cuda" or "cuda:N".
             guard: Follow the object from call to call, and fall back on the coarse box when unsure. Without it,
                 each answer is the network's raw box from one pass, and may be empty.
@@ -81,7 +81,7 @@ class _Base:
         if key not in self._objects:
             self._objects[key] = policy.begin(engine, frame, coarse)
         state = self._objects[key]
-        return (yield from policy.guarded(state, engine, frame, coarse) if self.guard else policy.raw(state, coarse))
+        return (yield from (policy.guarded if self.guard else policy.raw)(state, engine, frame, coarse))
 
     def with_mask(self, frame: Any, verdict: Refinement) -> Result:
         """Complete what `judge` said of this frame."""

@@ -48,4 +48,3 @@ class Step(NamedTuple):
 class ObjectState:
     template: Any  # the engine's
     last: Step | None
-    fallback: "ObjectState | None"  # the same object's, for the engine's fallback

@@ -13,7 +13,6 @@ from ar_sdk.core.crops import paste_logits, reframe, resample
 from ar_sdk.core.frames import Frame, as_frame, mask_frame
 from ar_sdk.engines.base import Prediction, Query
 from ar_sdk.engines.network import NetworkFeatures
-from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refinement.refiner import Refiner
@@ -58,9 +57,10 @@ class Models:
 
     def __init__(self, model: str, **settings: Any) -> None:
         self.refiner = Refiner(model, **settings)
-        self.uses_sam = self.refiner.spec.record.kind == "sam"
-        self.guide, self.device = self.refiner.engine.fallback or self.refiner.engine, self.refiner.spec.device
-        self.network = load_network(find_weights(DEFAULT_MODEL if self.uses_sam else model)).to(self.device)
+        record, self.device = self.refiner.spec.record, self.refiner.spec.device
+        self.uses_sam = record.kind == "sam" and record.interval == 1  # for every frame's mask
+        self.guide = Refiner(record.guide or model, **settings).engine
+        self.network = load_network(find_weights(record.guide or model)).to(self.device)
         if not self.network.config.segmenter:
             raise ValueError(f"{model} has no segmentation network: train it with `ar-sdk train --segmenter`.")
 

@@ -94,6 +94,7 @@ class Pursuit:
             better = yield from self._search(frame, guess, best, engine.search_windows, roam, taken)
             if better:
                 best, guess = better, better.box if self._unsure else guess
+        best, self.template = engine.review(frame, self.template, best)
         seen = _seen(best, settings) and not self.gone
         if seen:
             self.template = engine.remember(self.template, best)

@@ -126,13 +126,13 @@ class Labeller:
     def _follow(self, shots: list[Shot], start: Features, found: Objects) -> list[list]:
         """For each later frame, the objects' logits and whether each can be trusted."""
         frames, recent, origin = [], None, start.select(found.shots)
-        first = self.sam.memorise(origin, 100 * found.logits, found.tokens) if len(shots[0].frames) > 1 else None
+        first = self.sam.memorise(origin.top, 100 * found.logits, found.tokens) if len(shots[0].frames) > 1 else None
         for index in range(1, len(shots[0].frames)):
             assert first is not None
             features = self._encode(shots, index).select(found.shots)
             masks = self.sam.recall(features, first, recent)
             there = Objects.choose(found.shots, masks, masks.quality)
-            recent = self.sam.memorise(features, there.logits, there.tokens)
+            recent = self.sam.memorise(features.top, there.logits, there.tokens)
             returned = self.sam.recall(origin, recent, None)
             back, was = Objects.choose(found.shots, returned, returned.quality).logits > 0, found.logits > 0
             overlap = (back & was).sum((1, 2)) / (back | was).sum((1, 2)).clamp(min=1)

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from ar_sdk.models.config import Backbone, Config
+from ar_sdk.models.hub import download
 from ar_sdk.models.weight_files import find_weights
-from ar_sdk.networks import hub
 from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
@@ -37,7 +37,7 @@ def networks(config: Config, start: str, batches: Batches, resumed: bool) -> tup
         return network, None
     if start == "imagenet":
         name: Backbone = "resnet16" if config.backbone in PRUNED_FROM else config.backbone
-        backbone, weights = ResNet(name), load_file(hub.download(IMAGENET[name]) / "model.safetensors")
+        backbone, weights = ResNet(name), load_file(download(IMAGENET[name]) / "model.safetensors")
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
         network.backbone = _pruned(backbone, name, config.backbone, batches)
         return network, None

@@ -57,7 +57,7 @@ def clone(tmp_path_factory):
     """A copy of pytracking, with checkpoints as its trainer saves them, and quicker parameter files."""
     from safetensors.torch import load_file
 
-    from ar_sdk.networks import hub
+    from ar_sdk.models.hub import download
 
     root = tmp_path_factory.mktemp("hosts") / "pytracking"
     shutil.copytree(host_root("PYTRACKING_ROOT"), root, ignore=shutil.ignore_patterns(".git", "local.py", "networks"))
@@ -68,7 +68,7 @@ def clone(tmp_path_factory):
 
     torch.manual_seed(0)
     (networks := root / "pytracking/networks").mkdir()
-    imagenet = load_file(hub.download("timm/resnet18.tv_in1k") / "model.safetensors")
+    imagenet = load_file(download("timm/resnet18.tv_in1k") / "model.safetensors")
     dimp = dimpnet18(
         filter_size=4, backbone_pretrained=False, optim_init_step=0.9, optim_init_reg=0.1, init_gauss_sigma=0.9
     )

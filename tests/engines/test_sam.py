@@ -6,7 +6,8 @@ import pytest
 
 from ar_sdk import Box, Refiner
 from ar_sdk.io.images import read_image
-from ar_sdk.networks import hub, sam
+from ar_sdk.models.hub import download
+from ar_sdk.models.registry import PRECISE
 from tests.conftest import loose
 
 
@@ -31,7 +32,7 @@ def test_the_window_grows_to_hold_the_object(shots):
 def test_a_box_round_a_face_stays_round_the_face(shared):
     clip = shared / "clips/otb/DragonBaby"
     files, truth = sorted((clip / "img").iterdir()), np.loadtxt(clip / "groundtruth_rect.txt", delimiter=",")
-    refiner = Refiner(hub.download(sam.NAME))  # a local folder
+    refiner = Refiner(download(PRECISE.source))  # a local folder
     refiner.initialize(read_image(files[0]), truth[0])
     assert all(refiner.refine(read_image(files[i]), loose(Box(*truth[i]))).iou(Box(*truth[i])) > 0.65 for i in (3, 6))
 
@@ -40,6 +41,6 @@ def test_offline_and_a_wrong_folder_get_clear_errors(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(OSError, match="could not be downloaded"):
-        hub.download(sam.NAME)
+        download(PRECISE.source)
     with pytest.raises(FileNotFoundError, match=r"config\.json"):
         Refiner(tmp_path)

@@ -36,5 +36,5 @@ def test_damaged_foreign_and_hostile_weights_are_refused(tmp_path):
         with pytest.raises(ValueError, match=path.name):
             Refiner(path)
     assert not (tmp_path / "ran").exists()
-    with pytest.raises(FileNotFoundError, match="'fast', 'precise'"):
+    with pytest.raises(FileNotFoundError, match="'fast', 'balanced', 'precise'"):
         Refiner("quick")

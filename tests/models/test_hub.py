@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from huggingface_hub import constants
 
-from ar_sdk.networks import hub
+from ar_sdk.models import hub
 
 NAME = "facebook/sam2.1-hiera-tiny"
 
