@@ -6,7 +6,6 @@ import itertools
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,28 +14,17 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from ar_sdk.adapters.wrapping import adapt
-from ar_sdk.bench.timing import Timing, Work, at_peak, compare, timed
+from ar_sdk.bench.timing import Timing, Work, compare, timed
 from ar_sdk.core.boxes import Box
 from ar_sdk.datasets import synthetic
-from ar_sdk.engines.network import NetworkEngine
 from ar_sdk.io.video import DEFAULT_RATE, Source, VideoWriter
 from ar_sdk.models.config import GRID
-from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refinement.refiner import MultiRefiner, Refiner
-from ar_sdk.trackers.follower import Follower
 from ar_sdk.trackers.rtmdnet import RTMDNet
-
-
-def _wait() -> None:
-    """Take about a torch host's time, and touch no memory. This shows what the gap between calls costs by itself."""
-    end = time.perf_counter() + 0.007
-    while time.perf_counter() < end:
-        pass
 
 
 class _Replay:
@@ -90,14 +78,6 @@ class Bench:
             yield self.compare(
                 f"refine, {runtime} float32", self.refining(runtime=runtime), "ResNet-34 baseline", timed(self.baseline)
             )
-        if isinstance(engine := self.refiner.engine, NetworkEngine):
-            network = load_network(find_weights(self.refiner.spec.model))
-            with FlopCounterMode(display=False) as counter:
-                network.locate(**network.blank_inputs())
-            peak = at_peak(counter.get_total_flops(), engine.backend.precision, self.refiner.spec.threads)
-            yield self.compare(
-                f"refine, {engine.backend.precision}", self.refining(), "its arithmetic at the CPU's peak", peak
-            )
 
     def calls(self) -> Iterator[Timing]:
         yield self.compare("initialize", self.refining("initialize"), "refine", self.refining())
@@ -123,7 +103,6 @@ class Bench:
         small, image = ResNet("resnet18").eval().requires_grad_(False), self.shots[0].pixels
         burdens = {
             "idle": lambda: None,
-            "waiting": _wait,
             "torch": lambda: small(self._crop.cpu()[:, :128, :128]),
             "OpenCV": lambda: cv2.GaussianBlur(image, (0, 0), 5),
         }
@@ -136,7 +115,7 @@ class Bench:
         wrapped.initialize(*self.shots[0][:2])
         both, case = timed(lambda: wrapped.track(next(frames).pixels)), f"wrapped, {name} host"
         yield self.compare(f"{case}: our part", lambda: both() - host.seconds, "refine alone", self.refining())
-        if name not in ("idle", "waiting"):
+        if name != "idle":
             yield self.compare(f"{case}: its part", lambda: both() and host.seconds, "the host alone", timed(burden))
 
     def batches(self) -> Iterator[Timing]:
@@ -159,42 +138,48 @@ class Bench:
             "from starting Python to a box", python(code), "import torch", python("import torch"), rounds=2
         )
 
+    def busy(self) -> Iterator[Timing]:
+        """Beside one program for each of our threads that wants a whole core."""
+        rivals = [
+            subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(self.refiner.spec.threads)
+        ]
+        try:
+            row = self.compare("refine, every core busy", self.refining(), "ResNet-34 baseline", timed(self.baseline))
+        finally:
+            for rival in rivals:
+                rival.kill()
+                rival.wait()
+        yield row
+
     def video(self) -> Iterator[Timing]:
-        frames = [cv2.resize(shot.pixels, (1920, 1080)) for shot in self.shots[:60]]
-        frames, boxes = (frames + frames[::-1]) * 2, 2.25 * np.array(self.coarse * 2)
-        first, follower = Box(*(2.25 * side for side in self.shots[0].box)), Follower(self.refiner)
-        with tempfile.TemporaryDirectory() as folder:
-            path, stored = Path(folder) / "clip.mp4", Path(folder) / "boxes.txt"
-            np.savetxt(stored, boxes, "%g", ",")
-            with VideoWriter(path, DEFAULT_RATE) as writer:
-                for index, pixels in enumerate(frames):
-                    writer.write(pixels, index / DEFAULT_RATE)
+        for name, size, count in (("1080p", (1920, 1080), 120), ("4K", (3840, 2160), 40)):
+            with tempfile.TemporaryDirectory() as folder:
+                yield from self._commands(Path(folder), name, size, count)
 
-            def tracking() -> None:
-                follower.start(frames[0], first)
-                sum(1 for _ in map(follower.advance, frames[1:]))
+    def _commands(self, folder: Path, name: str, size: tuple[int, int], count: int) -> Iterator[Timing]:
+        """Each sample is a whole run's mean for a frame."""
+        video, stored, scale = folder / "clip.mp4", folder / "boxes.txt", size[1] / len(self.shots[0].pixels)
+        np.savetxt(stored, scale * np.array(self.coarse[:count]), "%g", ",")
+        with VideoWriter(video, DEFAULT_RATE) as writer:
+            for index, shot in enumerate(self.shots[:count]):
+                writer.write(cv2.resize(shot.pixels, size), index / DEFAULT_RATE)
+        common = [str(video), f"--out={folder / 'out.txt'}"]
+        common += [f"--{setting}={value}" for setting, value in self.settings.items() if value]
 
-            def refining() -> None:
-                sum(1 for _ in map(Refiner(**self.settings).refine, frames, boxes))
+        def command(verb: str, *options: str) -> Work:
+            def run() -> None:
+                with contextlib.redirect_stderr(io.StringIO()):
+                    self.run_command([verb, *common, *options])
 
-            yield self._command("track", path, len(frames), "--box=" + ",".join(map(str, first)), tracking)
-            yield self._command("refine", path, len(frames), f"--boxes={stored}", refining)
+            return timed(run, count)
 
-    def _command(self, name: str, video: Path, frames: int, option: str, work: Callable[[], None]) -> Timing:
-        """A command, against decoding its video and then doing its `work` on frames that are in memory."""
-        words = [name, str(video), option, f"--out={video}.txt"]
-        words += [f"--{setting}={value}" for setting, value in self.settings.items() if value]
-
-        def command() -> None:
-            with contextlib.redirect_stderr(io.StringIO()):
-                self.run_command(words)
-
-        def apart() -> None:
-            sum(1 for _ in Source(video))
-            work()
-
-        baseline = f"decoding + {work.__name__}"
-        return self.compare(f"ar-sdk {name}, 1080p", timed(command, frames), baseline, timed(apart, frames), rounds=2)
+        box = "--box=" + ",".join(str(scale * side) for side in self.shots[0].box)
+        track, refine = command("track", box), command("refine", f"--boxes={stored}")
+        drawn = command("track", box, f"--video={folder / 'out.mp4'}")
+        decoding = timed(lambda: sum(len(picture.pixels) for picture in Source(video)), count)
+        yield self.compare(f"ar-sdk track, {name}", track, "decoding to RGB alone", decoding, rounds=1)
+        yield self.compare(f"ar-sdk refine, {name}", refine, "decoding to RGB alone", decoding, rounds=1)
+        yield self.compare(f"ar-sdk track --video, {name}", drawn, "the same without --video", track, rounds=1)
 
     def rtmdnet(self) -> Iterator[Timing]:
         tracker, frames = RTMDNet(device=self.device), itertools.cycle(self.shots)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ar_sdk.cli import options
 from ar_sdk.io.atomic import replacing
 
-GROUPS = ("core", "runtimes", "calls", "frames", "adapters", "batches", "start", "video", "rtmdnet", "cuda")
+GROUPS = ("core", "runtimes", "calls", "frames", "adapters", "batches", "busy", "start", "video", "rtmdnet", "cuda")
 
 
 def register(commands: options.Commands) -> None:
@@ -36,7 +36,7 @@ def run(commands: options.Commands, arguments: argparse.Namespace) -> None:
     print(
         f"{bench.refiner.spec.label} on {bench.device}, {bench.refiner.spec.threads} threads, synthetic frames, in ms"
     )
-    print(f"{'':34}{'median':>9}{'99th':>9}{'baseline':>10}{'speed':>8}")
+    print(f"{'':34}{'median':>9}{'mean':>9}{'99th':>9}{'baseline':>10}{'speed':>8}")
     groups = [getattr(bench, name)() for name in arguments.only]
     groups += [bench.official(arguments.official)] if arguments.official else []
     groups += [speed_sam.tracking(bench)] if arguments.sam else []
@@ -44,7 +44,8 @@ def run(commands: options.Commands, arguments: argparse.Namespace) -> None:
     for row in chain(*groups):
         ratio = row.baseline_median / row.median
         print(
-            f"{row.case:34}{row.median:9.2f}{row.p99:9.2f}{row.baseline_median:10.2f}{ratio:7.2f}x  {row.baseline}",
+            f"{row.case:34}{row.median:9.2f}{row.mean:9.2f}{row.p99:9.2f}"
+            f"{row.baseline_median:10.2f}{ratio:7.2f}x  {row.baseline}",
             flush=True,
         )
         rows.append(row._asdict() | {"speed": ratio})

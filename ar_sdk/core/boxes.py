@@ -19,18 +19,22 @@ class Box(NamedTuple):
 
     @classmethod
     def from_centre(cls, x: float, y: float, w: float, h: float) -> "Box":
+        """The box of that size whose centre is at x, y."""
         return cls(x - w / 2, y - h / 2, w, h)
 
     @classmethod
     def from_corners(cls, left: float, top: float, right: float, bottom: float) -> "Box":
+        """The box with those sides."""
         return cls(left, top, right - left, bottom - top)
 
     @property
     def centre(self) -> tuple[float, float]:
+        """As x, y."""
         return self.x + self.w / 2, self.y + self.h / 2
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
         return self.x, self.y, self.x + self.w, self.y + self.h
 
     def scaled(self, factor: float) -> "Box":

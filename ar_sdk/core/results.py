@@ -59,11 +59,14 @@ class Segment:
 
     @property
     def mask(self) -> np.ndarray:
+        """Boolean, of the frame's height and width."""
         return self.labels == self.id
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """Every object in one frame."""
+
     labels: np.ndarray
     """uint8, of the frame's height and width: each pixel's object id, or 0."""
     objects: list[Segment]
