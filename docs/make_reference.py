@@ -13,11 +13,12 @@ from typing import Any
 import ar_sdk
 from ar_sdk.cli.main import build_parser
 from ar_sdk.core.results import Segment
+from ar_sdk.keyframes.filling import Filled
 from ar_sdk.refinement.state import Refinement
 from ar_sdk.trackers.base import Tracked
 
 PAGE = Path(__file__).with_name("reference.md")
-RETURNED = Refinement, Segment, Tracked
+RETURNED = Filled, Refinement, Segment, Tracked
 """Types that callers are given, and never need to import."""
 
 

@@ -41,10 +41,12 @@ for attempt in (lambda: ar_sdk.Segmenter, lambda: ar_sdk.RTMDNet, lambda: ar_sdk
 def test_the_core_commands_need_no_extra_and_the_others_name_theirs(tmp_path, shots, box):
     write_video(tmp_path / "clip.mp4", shots[:6])
     write_boxes(tmp_path / "coarse.txt", [shots[0].box] + [loose(shot.box) for shot in shots[1:6]])
+    write_boxes(tmp_path / "keys.txt", [shots[0].box, *[(0, 0, 0, 0)] * 4, shots[5].box])
     core = [
         "demo",
         f"track clip.mp4 --box {box} --out tracked.txt --video tracked.mp4 --masks masks",
         "refine clip.mp4 --boxes coarse.txt --out refined.txt",
+        "fill clip.mp4 --boxes keys.txt --out filled.txt",
     ]
     others = [
         "export",
@@ -57,7 +59,7 @@ def test_the_core_commands_need_no_extra_and_the_others_name_theirs(tmp_path, sh
     assert re.findall(r"^\d$", done.stdout, re.M) == ["0"] * len(core) + ["1"] * len(others), done.stderr
     named = re.findall(r"pip install '\.\[(\w+)\]'", done.stderr)
     assert named == ["torch", "torch", "precise", "precise", "train", "precise", "torch", "torch"]
-    for name in ("tracked.txt", "refined.txt"):
+    for name in ("tracked.txt", "refined.txt", "filled.txt"):
         assert mean_iou(np.loadtxt(tmp_path / name, delimiter=","), shots[:6]) > 0.85
 
 
