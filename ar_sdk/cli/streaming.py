@@ -51,11 +51,18 @@ def leave_a_core(arguments: argparse.Namespace, source: Source) -> None:
 
 @contextmanager
 def progress(items: Iterable[Item], source: Source) -> Iterator[Iterable[Item]]:
-    """A bar over one item for each of the source's frames. Ctrl-C is how a live run ends, and no failure."""
-    total = len(range(source.length or source.stop or 0)[source.start : source.stop]) or None
+    """A bar over one item for each of the source's frames. Ctrl-C is how a live run ends, once it has begun."""
+    total, begun = len(range(source.length or source.stop or 0)[source.start : source.stop]) or None, False
+
+    def watched() -> Iterator[Item]:
+        nonlocal begun
+        for item in items:
+            yield item
+            begun = True
+
     try:
-        with tqdm(items, total=total, unit="frame", leave=False, delay=0.5) as bar:
+        with tqdm(watched(), total=total, unit="frame", leave=False, delay=0.5) as bar:
             yield bar
     except KeyboardInterrupt:
-        if not source.live:
+        if not (source.live and begun):
             raise

@@ -51,7 +51,7 @@ class Decoder:
         if stream is None or self.container.format.name == "tty" or max(self.size) > MAX_SIDE:
             self.container.close()
             raise ValueError(f"{name} holds no video, or one over {MAX_SIDE} pixels a side.")
-        self.name, self.stream = name, stream
+        self.name, self.stream, self.streamed = name, stream, timeout is not None
         self.rate = _exact(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
 
     def __enter__(self) -> "Decoder":
@@ -98,8 +98,11 @@ class Decoder:
         try:
             for packet in self.container.demux():
                 audit.saw_packet(packet)
+                # An indexed file's packet is corrupt where the file was cut, and would cost the frames held back.
+                if packet.stream is not self.stream or (packet.is_corrupt and self.stream.frames):
+                    continue
                 try:
-                    yield from self.stream.decode(packet) if packet.stream is self.stream else ()
+                    yield from self.stream.decode(packet)
                 except av.InvalidDataError:  # as a player does, go on with the frames after it
                     audit.undecodable()
         except av.FFmpegError as error:
@@ -165,6 +168,8 @@ class _Audit:
         """A live stream is expected to lose a frame now and then."""
         name = self._decoder.name
         cause = self.failure or (not self._frames and "it has none") or (not live and (self._lost or self._cut_short()))
+        if not self._frames and self._decoder.stream.frames and self._decoder.streamed:
+            raise ValueError(f"{name} gave no frame. An MP4 whose index is at its end cannot stream: save it first.")
         if cause:
             raise ValueError(f"{name} is truncated or damaged: {self._frames} frames could be read ({cause}).")
         if self._corrupt is not None:

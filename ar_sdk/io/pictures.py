@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -82,7 +82,7 @@ class Converter:
         grey = len(form.components) == 1 and not form.has_palette
         raw = bits > 8 and (grey or form.is_rgb or bits > 12)  # a sensor's counts, where broadcast video has a range
         target = ("gray16le" if grey else "rgb48le") if raw else "rgb24"
-        pixels = self._reformatter.reformat(frame, format=target, threads=1).to_ndarray()
+        pixels: np.ndarray = self._reformatter.reformat(frame, format=target, threads=1).to_ndarray()
         return self.orientation.show(self._levels(pixels >> max(16 - bits, 0)) if raw else pixels)
 
 
@@ -114,7 +114,8 @@ class _Planes:
             x = columns.start // round(frame.width / source.width)
             y = rows.start // round(frame.height / source.height)
             kind = np.uint8 if frame.format.components[0].bits == 8 else np.uint16
-            old, new = (np.frombuffer(plane, kind).reshape(plane.height, -1) for plane in (source, target))
+            planes: tuple[Any, Any] = source, target
+            old, new = (np.frombuffer(plane, kind).reshape(plane.height, -1) for plane in planes)
             new[:, : target.width] = old[y : y + target.height, x : x + target.width]
         return part
 

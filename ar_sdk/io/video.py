@@ -14,7 +14,6 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from av.video.reformatter import ColorRange
 
 from ar_sdk.core.frames import as_frame
 from ar_sdk.core.levels import Levels
@@ -28,8 +27,6 @@ TIMEOUT = 15.0
 MAX_LAG = 0.25
 """The seconds by which a live stream may run late before frames are dropped."""
 TIME_BASE = Fraction(1, 90_000)
-BT601, BT2020 = 6, 9
-"""FFmpeg's codes, for a matrix and for primaries alike."""
 URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+://)([^/]*@)?(?P<place>[^?#]*)")
 
 
@@ -164,14 +161,17 @@ class Source:
         # The wait in `read_ahead` ends first; this one frees the connection.
         with Decoder(self._address, self.name, self.timeout + 1 if self.once else None) as decoder:
             container, self.rate = decoder.container, decoder.rate
-            if URL.match(self._address) and not container.duration and (container.size or 0) <= 0:
-                self.live = True
+            endless = container.format.name in ("hls", "dash") or (container.size or 0) <= 0
+            self.live |= bool(URL.match(self._address)) and endless and not container.duration
             self._clocked = self.live and container.format.name == "mpjpeg"  # an IP camera's JPEGs have no times
             pictures = decoder.pictures(self.start, self.live)
             yield from _timed_on_arrival(pictures) if self._clocked else pictures
 
     def _camera(self) -> Pictures:
+        set_log_level = getattr(cv2.utils, "logging", cv2).setLogLevel  # it moved in OpenCV 4.13
+        level = set_log_level(0)  # or each back end would report its own failure
         capture = cv2.VideoCapture(int(self.path.name))
+        set_log_level(level)
 
         def pictures() -> Iterator[Picture]:
             for number in itertools.count():
@@ -235,17 +235,12 @@ class VideoWriter:
             codec.height, codec.width = pixels.shape[:2]
             codec.pix_fmt, codec.time_base, self._stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
             codec.sample_aspect_ratio, codec.color_primaries, codec.color_trc = self._display
-            codec.colorspace = BT2020 if codec.color_primaries == BT2020 else BT601
-        frame = self._as_yuv(np.asarray(pixels, np.uint8))
+            codec.colorspace = 6  # BT.601's matrix, which OpenCV uses; players would guess BT.709 for HD
+        planes: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+        frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         self._last = max(round(seconds / TIME_BASE), self._last + 1)
         frame.pts, frame.time_base = self._last, TIME_BASE
         self._container.mux(self._stream.encode(frame))
-
-    def _as_yuv(self, pixels: np.ndarray) -> av.VideoFrame:
-        if self._stream.codec_context.colorspace == BT601:  # OpenCV knows no other, and is four times as fast
-            return av.VideoFrame.from_numpy_buffer(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), "yuv420p")
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        return frame.reformat(format="yuv420p", dst_colorspace=BT2020, dst_color_range=ColorRange.MPEG)
 
     def close(self) -> None:
         started, self._last = self._last >= 0, -1

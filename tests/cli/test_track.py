@@ -188,3 +188,17 @@ def test_boxes_drawn_on_a_shrunken_frame_are_in_the_frames_pixels(cli, tmp_path,
     monkeypatch.delenv("DISPLAY")
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     assert "no display" in cli(*command)[1]
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_ctrl_c_ends_a_live_run_well_unless_it_has_nothing_to_replace_the_output_with(
+    cli, tmp_path, monkeypatch, frames, box, count
+):
+    def camera(source):
+        yield from [Source(frames).first] * count
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Source, "read_ahead", camera)
+    (out := tmp_path / "out.txt").write_text("earlier")
+    assert cli("track", "0", "--box", box, "--out", out)[0] == (0 if count else 130)
+    assert (out.read_text() == "earlier") == (count == 0) and len(out.read_text().splitlines()) == 1

@@ -37,7 +37,9 @@ def test_deep_and_grey_video_reads_as_rgb(tmp_path, pixel_format):
 @pytest.mark.parametrize("rotation", [90, -90, 180])
 def test_a_rotation_flag_is_applied_as_other_players_apply_it(tmp_path, rotation):
     path = encode(tmp_path / "phone.mp4", "libx264", "yuv420p", rotation)
-    ours, theirs = next(iter(Source(path))).pixels, cv2.VideoCapture(str(path)).read()[1]
+    capture = cv2.VideoCapture(str(path))
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+    ours, theirs = Source(path).first.pixels, capture.read()[1]
     assert ours[0, 0, 0] < 50 and ours.shape == theirs.shape and np.abs(ours.astype(int) - theirs).mean() < 3
 
 
@@ -82,7 +84,9 @@ def test_a_folder_as_people_have_it(tmp_path):
 def test_a_camera_streams_until_it_stops(tmp_path, shots, monkeypatch):
     path, capture, read = write_video(tmp_path / "clip.mp4", shots[:3]), cv2.VideoCapture, []
     monkeypatch.setattr(cv2, "VideoCapture", lambda index: capture(str(path)))
-    monkeypatch.delattr(cv2.utils, "logging", raising=False)  # as in OpenCV 4.11 and 4.12
+    if hasattr(cv2.utils, "logging"):  # be as OpenCV 4.11 and 4.12 are
+        monkeypatch.setattr(cv2, "setLogLevel", cv2.utils.logging.setLogLevel, raising=False)
+        monkeypatch.delattr(cv2.utils, "logging")
     with pytest.raises(ValueError, match="Camera 0 stopped after 3"):
         read.extend(Source("0"))
     assert np.abs(read[0].pixels.astype(int) - shots[0].pixels).mean() < 4
@@ -193,10 +197,10 @@ def test_pixel_shape_and_hdr_colours_are_read_and_written(tmp_path, rotation):
         stream = container.add_stream("libx264", 25)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt, codec.sample_aspect_ratio = 64, 48, "yuv420p10le", Fraction(4, 3)
-        codec.color_primaries, codec.color_trc, codec.colorspace = 9, 18, 9
+        codec.color_primaries, codec.color_trc, codec.colorspace = 9, 18, 1
         stream.set_display_rotation(rotation)
         frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), (200, 60, 20), np.uint8), "rgb24")
-        container.mux(stream.encode(frame.reformat(format="yuv420p10le", dst_colorspace=9)) + stream.encode())
+        container.mux(stream.encode(frame.reformat(format="yuv420p10le", dst_colorspace=1)) + stream.encode())
     (picture,) = Source(tmp_path / "in.mp4")
     assert picture.display == Display(Fraction(3, 4) if rotation else Fraction(4, 3), 9, 18)
     with VideoWriter(tmp_path / "out.mp4", Fraction(25), picture.display) as writer:
@@ -229,3 +233,11 @@ def test_a_sensors_narrow_band_in_a_video_is_not_flattened(tmp_path, pixel_forma
         container.mux(stream.encode(frame) + stream.encode())
     (picture,) = Source(tmp_path / "a.mkv")
     assert np.abs(picture.pixels[..., 1] - cv2.normalize(grey, None, 0, 255, cv2.NORM_MINMAX).astype(int)).max() <= 2
+
+
+def test_images_of_several_sizes_make_one_video(tmp_path):
+    with VideoWriter(tmp_path / "out.mp4", Fraction(30)) as writer:
+        for index, size in enumerate([(48, 64), (31, 99)]):
+            writer.write(np.full((*size, 3), (200, 60, 20), np.uint8), Fraction(index, 30))
+    _, second = Source(tmp_path / "out.mp4")
+    assert second.frame.size == (64, 48) and second.pixels[9, 9].tolist() == pytest.approx([200, 60, 20], abs=4)
