@@ -100,7 +100,10 @@ class Table:
             raise self.error(line, f"it is not a row of a table: {error}") from None
 
     def _find_header(self, rows: list[Row], is_known: Callable[[list[str]], bool]) -> None:
-        """Above the data there may be titles, and a header: known words, or as many words as there are columns."""
+        """Above the data there may be titles, and a header, which is a row of words.
+
+        Where spaces separate the columns a title is one too, so an unknown header needs a word for each column.
+        """
         start = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells) and not self._is_comment(cells)), None)
         above, data = rows[:start], [] if start is None else rows[start:]
         width = max((_filled(cells) for _, cells in data if _is_data(cells)), default=0)
@@ -113,7 +116,7 @@ class Table:
         for line, cells in [] if known else above:  # a first row with a slip in it must not pass for a title
             if _numbers(cells) >= max(3, _filled(cells) - 1) and not self._is_comment(cells):
                 raise self.error(line, f"{','.join(cells)[:60]!r} is neither a header nor a whole box")
-        fitting = [row for row in words if max(4, width - 1) <= _filled(row[1]) and not _numbers(row[1])]
+        fitting = [row for row in words if _filled(row[1]) >= 4 and not _numbers(row[1])]
         if headers := known or [row for row in fitting if self._separator != " " or _filled(row[1]) == width]:
             self.header_line, header = headers[-1]
             self.header_is_comment = dict(above)[self.header_line][0].startswith("#") and header[0] != "#"

@@ -215,6 +215,7 @@ def test_added_rows_keep_the_files_order_and_its_flags(read, column, tail, added
         ('x,y,w,h,label\n9,2,3,4,"big\n9,2,3,4,small\n', "line 2.*quotation mark"),
         ("l,t,r,b\n10,20,40,60\n", "line 1.*known names are x,y,w,h"),
         ("startX;startY;endX;endY;name\n10;20;40;60;a\n", "line 1.*known names"),
+        ("frame,id,l,t,r,b\n1,1,10,20,40,60,1,-1,-1,-1\n", "line 1.*known names"),
         ("x,y,w,h,w\n9,2,3,4,5\n", "line 1.*same name"),
         ("x,y,w,h\n0.1,0.4,0.15,0.17\n", "from 0 to 1"),
         ("0.17 0.47 0.14 0.17\n0 0 0 0\n", "from 0 to 1"),
