@@ -20,7 +20,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--sam", action="store_true", help="also time tracking with precise, against whole-frame SAM")
     parser.add_argument("--segment", type=Path, metavar="INPUT", help="also time the segmenter on this video")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    options.add_model(parser)
+    options.add_model(parser, trust=False)
     parser.set_defaults(run=partial(run, commands))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ar_sdk import __version__, require_opencv
 from ar_sdk.core.extras import naming_extra
 
-COMMAND_EXTRAS = {"segment": "precise", "label": "precise", "train": "train"}
+COMMAND_EXTRAS = {"segment": "precise", "label": "precise", "train": "train", "fit-guard": "train"}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -14,6 +14,7 @@ from ar_sdk.formats.columns import Layout
 from ar_sdk.formats.reading import read_annotations
 from ar_sdk.io.video import Source
 from ar_sdk.models.registry import DEFAULT_MODEL, MODELS
+from ar_sdk.refinement.mixer import Trust
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.trackers.base import Tracking
 
@@ -46,10 +47,17 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, trust: bool = True) -> None:
     parser.add_argument(
         "--model", default=DEFAULT_MODEL, help=f"{', '.join(MODELS)} or a weight file (default: {DEFAULT_MODEL})"
     )
+    if trust:
+        parser.add_argument(
+            "--trust",
+            choices=get_args(Trust),
+            default="auto",
+            help="how far the coarse boxes are trusted at the start: low for a rough tracker, high for a strong one",
+        )
     add_device(parser)
     parser.add_argument("--threads", type=positive, help="CPU threads (default: one for each core, up to 4)")
     parser.add_argument(
@@ -62,7 +70,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The refiner's arguments, from the options that `add_model` adds."""
-    return {name: getattr(arguments, name) for name in ("model", "device", "threads", "runtime")}
+    names = "model", "trust", "device", "threads", "runtime"
+    return {name: getattr(arguments, name) for name in names if name in arguments}
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:

@@ -26,7 +26,7 @@ def register(commands: options.Commands) -> None:
         "--detect-every", type=options.positive, default=8, help="frames between detections (default: 8)"
     )
     add_span(parser)
-    options.add_model(parser)
+    options.add_model(parser, trust=False)
     parser.set_defaults(run=run)
 
 

@@ -1,4 +1,4 @@
-"""`ar-sdk train` and `ar-sdk label`."""
+"""`ar-sdk train`, `ar-sdk label` and `ar-sdk fit-guard`."""
 
 import argparse
 import json
@@ -80,6 +80,18 @@ def register(commands: Commands) -> None:
     add_device(parser)
     parser.set_defaults(run=label)
 
+    parser = commands.add_parser("fit-guard", help="fit the guard to a network, on sequences that it has not seen")
+    parser.add_argument("data", nargs="+", type=Path, metavar="DATA", help="sequences with true boxes, as eval reads")
+    parser.add_argument("--model", type=Path, required=True, help="a weight file; the guard is written beside it")
+    parser.add_argument(
+        "--results", nargs="+", type=Path, default=[], metavar="DIR", help="real trackers' runs, as DIR/SEQUENCE.txt"
+    )
+    parser.add_argument("--frames", type=positive, default=450, help="the most from each sequence (default: 450)")
+    parser.add_argument("--steps", type=positive, default=1500, help="steps of the fit (default: 1500)")
+    parser.add_argument("--seed", type=int, default=0)
+    add_device(parser)
+    parser.set_defaults(run=fit_guard)
+
 
 def _given(arguments: argparse.Namespace, settings: type) -> dict:
     return {field.name: getattr(arguments, field.name) for field in fields(settings) if field.name in arguments}
@@ -135,3 +147,10 @@ def label(arguments: argparse.Namespace) -> None:
     labeller = Labeller(arguments.out, sam, arguments.objects, batch=1 if device == "cpu" else SHOTS_ON_A_GPU)
     labeller.label(iter(tqdm(chain.from_iterable(map(cut, arguments.inputs, names)), unit=" shots")))
     print(f"Wrote {arguments.out}")
+
+
+def fit_guard(arguments: argparse.Namespace) -> None:
+    from ar_sdk.training.guard import fit_guard
+
+    settings = (getattr(arguments, name) for name in ("data", "results", "frames", "steps", "seed", "device"))
+    print(f"Wrote {fit_guard(arguments.model, *settings)}")

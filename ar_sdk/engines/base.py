@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,6 @@ Template = TypeVar("Template")
 """An engine's description of one object. It is never changed in place, and it unpickles without a GPU."""
 Features = TypeVar("Features")
 """What an engine keeps from one pass, for the mask and for its memory."""
-Family = Literal["fast", "paper"]
 
 
 class Query(NamedTuple):
@@ -42,8 +41,6 @@ class Prediction(Generic[Features]):
 
 
 class Engine(ABC, Generic[Template, Features]):
-    family: Family
-    """Engines of one family give scores that mean the same, so they share a policy."""
     search_windows = 8
     """How many more windows a tracker can afford in a frame when it has lost the object."""
 

@@ -96,9 +96,9 @@ def _engine(model: Model, device: str, threads: int, runtime: Runtime, modified:
         return SamEngine(sam_backend(model, device, threads, runtime))
     assert model.path
     if model.kind == "official":
-        return OfficialEngine(_backend(model.path, None, device, threads, runtime), "paper")
+        return OfficialEngine(_backend(model.path, None, device, threads, runtime))
     config, _ = read_weights(model.path)
-    return NetworkEngine(_backend(model.path, config, device, threads, runtime), config.design, config.templates)
+    return NetworkEngine(_backend(model.path, config, device, threads, runtime), config.templates)
 
 
 def _backend(weights: Path, config: Config | None, device: str, threads: int, runtime: Runtime) -> Backend:

@@ -12,7 +12,7 @@ from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import crop, to_frame, to_window
 from ar_sdk.core.frames import Frame
 from ar_sdk.core.results import Branch
-from ar_sdk.engines.base import Engine, Family, Prediction, Query
+from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 
 if TYPE_CHECKING:
@@ -69,8 +69,8 @@ def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
-    def __init__(self, backend: Backend, family: Family, views: int = 1) -> None:
-        self.backend, self.family, self._views = backend, family, views
+    def __init__(self, backend: Backend, views: int = 1) -> None:
+        self.backend, self._views = backend, views
         self._blank = NetworkTemplate(np.zeros((backend.template_channels, GRID, GRID), np.float32))
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:

@@ -26,7 +26,7 @@ class ReviewedEngine(Engine[ReviewedTemplate, Any]):
     """`predict` is the network's alone, so a search costs what it does with `fast`. SAM runs in `review`."""
 
     def __init__(self, network: Engine, sam: Engine, interval: int) -> None:
-        self.network, self.sam, self.interval, self.family = network, sam, interval, network.family
+        self.network, self.sam, self.interval = network, sam, interval
 
     def template(self, frame: Frame, box: Box) -> ReviewedTemplate:
         return ReviewedTemplate(self.network.template(frame, box), self.sam.template(frame, box))

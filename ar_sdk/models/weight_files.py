@@ -14,7 +14,7 @@ from safetensors.numpy import save
 
 from ar_sdk.io.atomic import replacing
 from ar_sdk.models.config import Config
-from ar_sdk.models.registry import DEFAULT_MODEL, find_model, packaged
+from ar_sdk.models.registry import DEFAULT_MODEL, Model, find_model, packaged
 
 FORMAT = "ar-sdk-weights/1"
 
@@ -32,6 +32,17 @@ def find_weights(model: str | os.PathLike[str]) -> Path:
 def int8_path(weights: Path) -> Path:
     """Where the quantised graph made from these weights is kept."""
     return weights.with_suffix(".int8.onnx")
+
+
+def guard_path(weights: Path) -> Path:
+    """Where the guard that was fitted to these weights is kept."""
+    return weights.with_suffix(".guard.safetensors")
+
+
+def find_guard(model: Model) -> Path:
+    """The model's own guard if it has one, or else the default model's."""
+    own = guard_path(model.path) if model.path and model.path.is_file() else None
+    return own if own and own.exists() else guard_path(find_weights(DEFAULT_MODEL))
 
 
 def int8_marks(weights: Path) -> dict[str, str]:

@@ -1,217 +1,134 @@
-"""The guard's decisions for one object: where to search, whether to search again, and what to answer."""
+"""The guard's decisions for one object: whether to search, whether to believe what is found, and what to answer."""
 
-import math
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
+import numpy as np
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.crops import crop
 from ar_sdk.core.frames import Frame
-from ar_sdk.engines.base import Engine, Family, Prediction, Query
+from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.models.config import WINDOW
+from ar_sdk.refinement import crowd
 from ar_sdk.refinement.batching import Decision
-from ar_sdk.refinement.state import ObjectState, Offset, Refinement, Step, Thumbnail
+from ar_sdk.refinement.mixer import MEMORY, OUTWARDS, Mixer, Sides, Trust, read_cues
+from ar_sdk.refinement.search import MIN_PRESENCE, motion_prior, search, usable
+from ar_sdk.refinement.state import ObjectState, Refinement, Step, Thumbnail
 
 THUMBNAIL = 16
 """The side of the thumbnail that tells whether a window is blank, or has changed."""
-FLAT = 1.0
-STILL = 2.0
-"""In grey levels: the deviation below which a thumbnail is blank, and the mean change below which it is still."""
-CENTRED = 0.85
-"""The IoU that an answer needs with its search's start before a still scene repeats that search."""
+STILL = 0.03
+"""A window is still while its thumbnail's mean change is below this share of its contrast."""
+SETTLED = 0.85
+"""The IoU that an answer needs with its search's start before a still scene repeats it."""
+MIN_AREA = 64
+"""A coarse box of fewer pixels shows the network too little, and is left alone."""
+NEW_PLACE_PRESENCE = 0.9
+"""Needed where the last frame does not vouch for the place."""
+REACH = 1.5
+"""An object that is more windows than this from the coarse box is not the tracker's."""
 ABSENT = 0.3
 """The highest score of an object that was not found."""
-JUMP = 0.2
-"""A coarse box whose IoU with the last is below this has jumped, and what we knew of its error no longer holds."""
-OFFSET_RATE = 0.3
-"""How quickly the answer leans towards a tracker that agrees with it: too slowly to pass on the tracker's jitter."""
-NO_OFFSET: Offset = (0.0, 0.0, 0.0, 0.0)
+FIRST_SCORES: dict[Trust, float] = {"low": 0.6, "auto": 0.85, "high": 0.95}
+"""What a tracker's IoU is taken to be before there is any evidence."""
+CREDIBLE = 0.6
+"""A tracker this good means it when its box reaches beyond the frame."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """How far the guard trusts an engine."""
+    engine: Engine
+    mixer: Mixer
+    trust: Trust
 
-    min_score: float = 0.3  # below this the coarse box is the answer
-    full_score: float = 0.6  # above this the network's box is; between the two they are mixed
-    prior_score: float = 0.45  # above this the next search starts from this answer
-    retry_score: float = 0.7  # below this the coarse box's own window is searched too
-    retry_presence: float = 0.965  # and below this presence, if the search started far from it
-    recentre_iou: float = 0.6  # an answer whose IoU with its search's start is below this is searched again
-    min_presence: float = 0.9  # needed where the last frame does not vouch for the place
-    motion: float = 0.7  # how much of the coarse box's movement the motion prior follows
-    growth: float = 0.3  # and how much of its change in size
-    pull: float = 0.1  # how far the prior is drawn back to the coarse box, so that it cannot drift for ever
-    max_offset: float = 0.6  # the most that the answer moves towards a coarse box that nearly agrees with it
-    reach: float = 1.5  # an object that is more windows than this from the coarse box is not the tracker's
+    def begin(self, frame: Frame, box: Box, known: ObjectState | None = None) -> ObjectState:
+        """The state of an object that is at `box`. It keeps what is `known` of the object and its tracker."""
+        last = Step(box, box, box, Refinement(box, 1.0, True, "coarse", None), _thumbnail(frame, box))
+        sides = Sides(box.corners, box.corners)
+        if known:
+            return ObjectState(
+                self.engine.pin(known.template, frame, box), last, sides, known.memory, known.coarse_score
+            )
+        memory = np.zeros((4, MEMORY), np.float32)
+        return ObjectState(self.engine.template(frame, box), last, sides, memory, FIRST_SCORES[self.trust])
 
+    def raw(self, state: ObjectState, frame: Frame, coarse: Box) -> Decision[Refinement]:
+        """One pass round the coarse box, with no memory of earlier answers."""
+        found, state.template = self.engine.review(frame, state.template, (yield Query(coarse, state.template)))
+        return Refinement(found.box, found.score, found.presence >= MIN_PRESENCE, found.branch, found)
 
-POLICIES: dict[Family, Policy] = {
-    "fast": Policy(),
-    "paper": Policy(prior_score=math.inf, recentre_iou=0.0, min_presence=0.5, max_offset=0.0),  # one pass a frame
-}
+    def guarded(self, state: ObjectState, frame: Frame, coarse: Box, neighbours: list[Box]) -> Decision[Refinement]:
+        """Search from what the last frame showed, and move the coarse box as far as the evidence warrants."""
+        last, thumbnail = state.last, _thumbnail(frame, coarse)
+        if thumbnail.contrast == 0:
+            state.last = None
+            return Refinement.absent(coarse)
 
+        prior = motion_prior(last, coarse, state.coarse_score)
+        if last and _is_still(last, frame, coarse, prior, thumbnail):
+            found, state.template = self.engine.review(frame, state.template, (yield Query(last.start, state.template)))
+            return last.answer._replace(prediction=found, score=found.score)
 
-def begin(engine: Engine, frame: Frame, box: Box, known: ObjectState | None = None) -> ObjectState:
-    """The state of an object that is at `box`, and keeps what is `known` of it."""
-    template = engine.pin(known.template, frame, box) if known else engine.template(frame, box)
-    step = Step(box, Query(box, template), box, 1.0, box, NO_OFFSET, _thumbnail(frame, box))
-    return ObjectState(template, step)
+        prior = None if prior and crowd.is_taken(prior, coarse, neighbours) else prior
+        start, found = yield from search(Query(prior or coarse, state.template), coarse)
+        found, state.template = self.engine.review(frame, state.template, found)
+        present = _is_believed(found, coarse, MIN_PRESENCE if prior else NEW_PLACE_PRESENCE)
+        own = present and not crowd.is_taken(found.box, coarse, neighbours)
+        box = self._mix(state, frame, coarse, found, neighbours) if own else coarse
+        if own:
+            state.template = self.engine.remember(state.template, found)
+        score = found.score if present else min(found.score, found.presence, ABSENT)
+        answer = Refinement(box, score, present, "coarse" if box == coarse else found.branch, None, state.coarse_score)
+        state.last = Step(coarse, start, found.box if own else coarse, answer, thumbnail)
+        return answer._replace(prediction=found if present else None)
 
+    def _mix(self, state: ObjectState, frame: Frame, coarse: Box, found: Prediction, neighbours: list[Box]) -> Box:
+        inside = found.box.intersection(Box(0.0, 0.0, *map(float, frame.size)))
+        if not usable(inside) or coarse.w * coarse.h < MIN_AREA:
+            return coarse
+        last, state.sides = state.sides, state.sides.next(coarse, _confined(inside, coarse))
+        shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, self.trust))
+        corners, edges = list(coarse.corners), (0, 0, *frame.size)
+        for side, free in enumerate(crowd.free_shares(coarse, neighbours)):
+            beyond = OUTWARDS[side] * (corners[side] - edges[side]) > 0
+            if not (beyond and state.coarse_score >= CREDIBLE):
+                corners[side] += free * shares[side] * (state.sides.found[side] - corners[side])
+        box = Box.from_corners(*corners)
+        return _confined(box, coarse) if usable(box) else coarse
 
-def raw(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> Decision[Refinement]:
-    """One pass round the coarse box against the first frame, which changes no state."""
-    found, _ = engine.review(frame, state.template, (yield Query(coarse, state.template)))
-    return Refinement(found.box, found.score, found.presence >= 0.5, found.branch, found)
-
-
-def guarded(state: ObjectState, engine: Engine, frame: Frame, coarse: Box) -> Decision[Refinement]:
-    """Search from what the last frame showed, and fall back on the coarse box when unsure."""
-    policy, last, thumbnail = POLICIES[engine.family], state.last, _thumbnail(frame, coarse)
-    if cv2.meanStdDev(thumbnail.pixels)[1].max() < FLAT:
-        state.last = None
-        return Refinement.absent(coarse)
-
-    prior = _motion_prior(last, coarse, policy)
-    still = last if last and _is_still(last, frame, coarse, prior, thumbnail) else None
-    if still:
-        best = yield (query := still.query)
-    else:
-        query, best = yield from _search(Query(prior or coarse, state.template), coarse, policy)
-    best, state.template = engine.review(frame, state.template, best)
-
-    needed = 0.5 if prior else policy.min_presence
-    if usable(best.box) and best.presence >= needed and _within(best.box, coarse, policy.reach * WINDOW):
-        unsure, offset = (
-            Refinement.absent(coarse),
-            last.offset if last and (prior or still) else NO_OFFSET,
-        )
-        refinement, offset = _blend(unsure, best, coarse, offset, bool(still), policy, frame.size)
-    else:
-        refinement, offset = (
-            Refinement(coarse, min(best.score, best.presence, ABSENT), False, "coarse", None),
-            NO_OFFSET,
-        )
-
-    if still:
-        state.last = still if coarse == still.coarse else still._replace(coarse=coarse, answer=refinement.box)
-    else:
-        state.last = Step(coarse, query, best.box, refinement.score, refinement.box, offset, thumbnail)
-        if refinement.present:
-            state.template = engine.remember(state.template, best)
-    return refinement
+    def weigh(self, state: ObjectState, cues: np.ndarray) -> list[float]:
+        """Show the mixer this frame's cues. Returns the share of the way that each side should move."""
+        shares, scores, state.memory = self.mixer.step(cues, state.memory)
+        state.coarse_score = sum(scores.tolist()) / 4
+        return shares.tolist()
 
 
-def _blend(
-    unsure: Refinement,
-    best: Prediction,
-    coarse: Box,
-    offset: Offset,
-    still: bool,
-    policy: Policy,
-    frame_size: tuple[int, int],
-) -> tuple[Refinement, Offset]:
-    """Move from the `unsure` answer to the prediction, as far as its score allows. Also returns the new offset."""
-    weight = min((best.score - policy.min_score) / (policy.full_score - policy.min_score), 1.0)
-    if weight <= 0:
-        return Refinement(unsure.box, best.score, True, unsure.branch, best), NO_OFFSET
-    box = unsure.box.towards(best.box, weight)
-    offset = offset if still else _next_offset(offset, box, coarse, policy.max_offset)
-    box = confine(Box(*map(operator.add, box, offset)), coarse, frame_size)
-    return Refinement(box, best.score, True, best.branch, best), offset
+def _is_believed(found: Prediction, coarse: Box, min_presence: float) -> bool:
+    (x, y), (left, top, right, bottom) = found.box.centre, coarse.scaled(REACH * WINDOW).corners
+    return usable(found.box) and found.presence >= min_presence and left <= x <= right and top <= y <= bottom
 
 
-def usable(box: Box) -> bool:
-    return math.isfinite(sum(box)) and box.w > 0 and box.h > 0
-
-
-def confine(box: Box, coarse: Box, frame_size: tuple[int, int]) -> Box:
-    """Cut the box to the frame, and then move it until its centre is inside the window round the coarse box."""
-    box = box.intersection(Box(0.0, 0.0, *map(float, frame_size)))
-    if not usable(box):
-        return coarse
-    left, top, right, bottom = coarse.scaled(0.999 * WINDOW).corners
-    x, y = box.centre
-    return box._replace(x=box.x + min(max(x, left), right) - x, y=box.y + min(max(y, top), bottom) - y)
-
-
-def _motion_prior(last: Step | None, coarse: Box, policy: Policy) -> Box | None:
-    """The last correction, applied to this box, if it still holds: a tracker's error changes slowly."""
-    if last is None or last.score <= policy.prior_score:
-        return None
-    origin = max(last.coarse, last.answer, key=coarse.iou)  # the tracker may have been fed our answer
-    if origin.iou(coarse) < JUMP:
-        return None
-    (x, y), (new_x, new_y), (old_x, old_y) = last.found.centre, coarse.centre, origin.centre
-    prior = Box.from_centre(
-        x + policy.motion * (new_x - old_x),
-        y + policy.motion * (new_y - old_y),
-        last.found.w * (coarse.w / origin.w) ** policy.growth,
-        last.found.h * (coarse.h / origin.h) ** policy.growth,
-    )
-    return _snapped(prior.towards(coarse, policy.pull))
-
-
-def _search(query: Query, coarse: Box, policy: Policy) -> Decision[tuple[Query, Prediction]]:
-    """Search round the query's box; if in doubt, round the coarse box too; and again round an answer that moved far."""
-    best = yield query
-    if best.score < policy.retry_score and query.box.iou(coarse) < 0.75:
-        query, best = yield from _search_again(query, best, coarse, _no_worse)
-    elif best.presence < policy.retry_presence and query.box.iou(coarse) < 0.6:
-        query, best = yield from _search_again(query, best, coarse, _more_familiar)
-    if best.presence >= 0.5 and usable(best.box) and best.box.iou(query.box) < policy.recentre_iou:
-        query, best = yield from _search_again(query, best, _snapped(best.box), _no_worse)
-    return query, best
-
-
-def _search_again(
-    query: Query, best: Prediction, box: Box, wins: Callable[[Prediction, Prediction], bool]
-) -> Decision[tuple[Query, Prediction]]:
-    """Search round `box` too, and keep the new answer if it `wins` against the old."""
-    other = yield (again := query._replace(box=box))
-    return (again, other) if wins(other, best) else (query, best)
-
-
-def _no_worse(new: Prediction, old: Prediction) -> bool:
-    return new.score > old.score - 0.02
-
-
-def _more_familiar(new: Prediction, old: Prediction) -> bool:
-    """A motion prior that has taken in a neighbour goes on scoring well. Only its likeness to the template tells."""
-    return 1 - new.presence < (1 - old.presence) / 3 and new.score > old.score - 0.05
-
-
-def _next_offset(offset: Offset, answer: Box, coarse: Box, max_offset: float) -> Offset:
-    """Where the two nearly agree, the tracker is as likely as the network to be the one that is right."""
-    share = max_offset * answer.iou(coarse) ** 4
-    return tuple(old + OFFSET_RATE * (share * (c - a) - old) for old, a, c in zip(offset, answer, coarse, strict=True))
-
-
-def _snapped(box: Box) -> Box:
-    """Rounded to about a hundredth of its size, so that one answer's rounding errors do not grow in the next."""
-    step = 2.0 ** math.floor(math.log2(min(box.w, box.h) / 64))
-    return Box(*(round(value / step) * step for value in box))
-
-
-def _within(box: Box, coarse: Box, factor: float) -> bool:
-    (x, y), (left, top, right, bottom) = box.centre, coarse.scaled(factor).corners
-    return left <= x <= right and top <= y <= bottom
+def _confined(box: Box, coarse: Box) -> Box:
+    """The box, moved until its centre is inside the window round the coarse box."""
+    (x, y), (left, top, right, bottom) = box.centre, coarse.scaled(0.999 * WINDOW).corners
+    return box._replace(x=box.x + (min(max(x, left), right) - x), y=box.y + (min(max(y, top), bottom) - y))
 
 
 def _thumbnail(frame: Frame, box: Box) -> Thumbnail:
     """Of the window round `box`, less what is off the frame."""
     width, height = frame.size
     region = box.scaled(WINDOW).intersection(Box(0.5, 0.5, width - 1, height - 1))
-    return Thumbnail(region, crop(frame, region, THUMBNAIL, samples=1))
+    pixels = crop(frame, region, THUMBNAIL, samples=1)
+    return Thumbnail(region, pixels, max(cv2.meanStdDev(pixels)[1].ravel().tolist()))
 
 
 def _is_still(last: Step, frame: Frame, coarse: Box, prior: Box | None, thumbnail: Thumbnail) -> bool:
-    """If nothing has moved, the last query gets the last answer, where a new window would make the box tremble."""
-    if not (coarse == last.coarse or (prior and last.found.iou(last.query.box) > CENTRED)):
+    """If nothing has moved, the last answer stands, where a new one would tremble."""
+    answer = last.answer.box
+    settled = prior and min(map(last.found.iou, (last.start, answer))) > SETTLED and _confined(answer, coarse) == answer
+    if not (last.answer.present and (settled or coarse == last.coarse)):
         return False
-    region, before = last.thumbnail
+    region, before, contrast = last.thumbnail
     now = thumbnail.pixels if thumbnail.region == region else crop(frame, region, THUMBNAIL, samples=1)
-    return cv2.norm(now, before, cv2.NORM_L1) < STILL * now.size
+    return cv2.norm(now, before, cv2.NORM_L1) < STILL * contrast * now.size

@@ -13,11 +13,14 @@ from ar_sdk.core.devices import Device
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
 from ar_sdk.core.levels import Levels
 from ar_sdk.core.results import Result
-from ar_sdk.engines.base import Engine, Prediction, Query
+from ar_sdk.engines.base import Engine
 from ar_sdk.engines.loading import ModelSpec, Runtime
 from ar_sdk.models.registry import DEFAULT_MODEL
-from ar_sdk.refinement import policy
+from ar_sdk.models.weight_files import find_guard
 from ar_sdk.refinement.batching import Decision, run_batched
+from ar_sdk.refinement.crowd import neighbours_of
+from ar_sdk.refinement.mixer import Trust, read_mixer
+from ar_sdk.refinement.policy import Policy
 from ar_sdk.refinement.state import ObjectState, Refinement
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ class _Base:
         device: Device = "auto",
         guard: bool = True,
         *,
+        trust: Trust = "auto",
         color_order: ColorOrder = "rgb",
         threads: int | None = None,
         runtime: Runtime = "auto",
@@ -45,6 +49,8 @@ class _Base:
             device: "auto", "cpu", "cuda" or "cuda:N".
             guard: Follow the object from call to call, and fall back on the coarse box when unsure. Without it,
                 each answer is the network's raw box from one pass, and may be empty.
+            trust: How far the coarse boxes are trusted at the start. The guard then learns how good they are. "low"
+                gains more on a rough tracker, and can harm a good one. "high" suits a strong tracker or a person.
             color_order: "rgb", or "bgr" for OpenCV's frames.
             threads: For ONNX Runtime. The default is one for each core, up to four. Torch keeps its own setting.
             runtime: "auto" takes the fastest, which on a CPU with AVX2 is "int8". "onnx" and "torch" run in float32
@@ -52,9 +58,13 @@ class _Base:
         """
         if str(color_order).lower() not in get_args(ColorOrder):
             raise ValueError(f"color_order is {color_order!r}: pass 'rgb' or 'bgr'.")
+        if trust not in get_args(Trust):
+            raise ValueError(f"trust is {trust!r}: pass 'auto', 'low' or 'high'.")
+        self.trust = trust
         self.guard, self.color_order = guard, cast(ColorOrder, color_order.lower())
         self.levels = Levels()
         self.spec = ModelSpec(model, device, threads, runtime)
+        self._mixer = read_mixer(find_guard(self.spec.record))
         self._objects: dict[Any, ObjectState] = {}
 
     def __copy__(self: Same) -> Same:
@@ -65,23 +75,35 @@ class _Base:
     def engine(self) -> Engine:
         return self.spec.engine
 
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.engine, self._mixer, self.trust)
+
     def _pin(self, frame: Frame, boxes: Mapping[Any, Box]) -> None:
         for key, box in boxes.items():
-            self._objects[key] = policy.begin(self.engine, frame, box, self._objects.get(key))
+            self._objects[key] = self.policy.begin(frame, box, self._objects.get(key))
 
     def _judge(self, frame: Frame, boxes: Mapping[Any, Box]) -> list[Refinement]:
-        engine = self.engine
-        return run_batched(engine, frame, [self._decision(engine, frame, key, box) for key, box in boxes.items()])
+        policy, crowd = self.policy, np.array(list(boxes.values())) if self.guard and len(boxes) > 1 else None
+        decisions = [
+            self._decision(policy, frame, key, box, [] if crowd is None else neighbours_of(index, crowd))
+            for index, (key, box) in enumerate(boxes.items())
+        ]
+        return run_batched(policy.engine, frame, decisions)
 
-    def _decision(self, engine: Engine, frame: Frame, key: Any, coarse: Box) -> Decision[Refinement]:
+    def _decision(
+        self, policy: Policy, frame: Frame, key: Any, coarse: Box, neighbours: list[Box]
+    ) -> Decision[Refinement]:
         if not coarse.touches(frame.size):
             if key in self._objects:
                 self._objects[key].last = None
             return Refinement.absent(coarse)
         if key not in self._objects:
-            self._objects[key] = policy.begin(engine, frame, coarse)
+            self._objects[key] = policy.begin(frame, coarse)
         state = self._objects[key]
-        return (yield from (policy.guarded if self.guard else policy.raw)(state, engine, frame, coarse))
+        if self.guard:
+            return (yield from policy.guarded(state, frame, coarse, neighbours))
+        return (yield from policy.raw(state, frame, coarse))
 
     def with_mask(self, frame: Any, verdict: Refinement) -> Result:
         """Complete what `judge` said of this frame."""
@@ -103,7 +125,7 @@ class Refiner(_Base):
         """Take the object at `box` as the one to refine, forgetting any earlier one."""
         self.levels = Levels()
         frame = as_frame(frame, self.color_order, self.levels)
-        self._objects[None] = policy.begin(self.engine, frame, as_box(box, frame.size))
+        self._objects[None] = self.policy.begin(frame, as_box(box, frame.size))
 
     def pin(self, frame: Any, box: Any) -> None:
         """Take `box` as right in this frame, as on a keyframe. It becomes the trusted template; the rest is kept."""
@@ -124,13 +146,9 @@ class Refiner(_Base):
         frame = as_frame(frame, self.color_order, self.levels)
         return self._judge(frame, {None: as_box(coarse_box)})[0]
 
-    def search(self, frame: Frame, boxes: Sequence[Box]) -> list[Prediction]:
-        """Search for the initialised object round each of `boxes`, changing no state."""
-        return self.engine.predict(frame, [Query(box, self._objects[None].template) for box in boxes])
-
 
 class MultiRefiner(_Base, Generic[Id]):
-    """Tightens many objects' boxes in one batch. Each gets the box that a `Refiner` of its own would give it."""
+    """Tightens many objects' boxes in one batch. An object's box does not move on to its neighbour."""
 
     @property
     def ids(self) -> list[Id]:
@@ -140,7 +158,7 @@ class MultiRefiner(_Base, Generic[Id]):
         """Add these objects, or replace their templates. Others are left alone."""
         frame = as_frame(frame, self.color_order, self.levels)
         self._objects.update(
-            {key: policy.begin(self.engine, frame, box) for key, box in self._check(boxes, frame.size).items()}
+            {key: self.policy.begin(frame, box) for key, box in self._check(boxes, frame.size).items()}
         )
 
     def pin(self, frame: Any, boxes: Mapping[Id, Any]) -> None:

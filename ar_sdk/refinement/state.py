@@ -7,10 +7,8 @@ import numpy as np
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.results import Branch
-from ar_sdk.engines.base import Prediction, Query
-
-Offset = tuple[float, ...]
-"""What is added to a box's x, y, w and h."""
+from ar_sdk.engines.base import Prediction
+from ar_sdk.refinement.mixer import Sides
 
 
 class Refinement(NamedTuple):
@@ -21,6 +19,7 @@ class Refinement(NamedTuple):
     present: bool
     branch: Branch
     prediction: Prediction | None  # the pass that found the object, if one did
+    coarse_score: float = 0.0  # the IoU with the truth that the guard expects of the coarse box; 0 with no guard
 
     @classmethod
     def absent(cls, coarse: Box) -> "Refinement":
@@ -30,17 +29,16 @@ class Refinement(NamedTuple):
 class Thumbnail(NamedTuple):
     region: Box
     pixels: np.ndarray
+    contrast: float  # the pixels' standard deviation
 
 
 class Step(NamedTuple):
     """What the last call saw."""
 
     coarse: Box
-    query: Query
+    start: Box  # where the search that was kept began
     found: Box
-    score: float
-    answer: Box
-    offset: Offset  # what was added to the answer to meet the tracker part of the way
+    answer: Refinement  # without its prediction, whose features are large
     thumbnail: Thumbnail
 
 
@@ -48,3 +46,6 @@ class Step(NamedTuple):
 class ObjectState:
     template: Any  # the engine's
     last: Step | None
+    sides: Sides
+    memory: np.ndarray  # the mixer's: what it has learned of this object's tracker
+    coarse_score: float

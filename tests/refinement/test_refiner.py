@@ -177,15 +177,16 @@ def test_a_bad_setting_is_named(setting):
         Refiner(**setting)
 
 
-def test_a_batch_gives_each_object_its_own_refiners_boxes(shots):
+def test_a_batch_gives_objects_that_are_apart_their_own_refiners_boxes(shots):
     many, singles = MultiRefiner(runtime="onnx"), {}
     assert many.refine(shots[0].pixels, {}) == {}
     for index, shot in enumerate(shots[:8]):
-        boxes = {key: loose(shot.box).scaled(1 + key / 30) for key in range(index, 2 * index + 10)}
+        pixels, keys = np.tile(shot.pixels, (24, 1, 1)), range(index, 2 * index + 10)
+        boxes = {key: loose(shot.box._replace(y=shot.box.y + 480 * key)).scaled(1 + key / 30) for key in keys}
         many.remove(index - 1)
-        for key, box in many.refine(shot.pixels, boxes).items():
+        for key, box in many.refine(pixels, boxes).items():
             single = singles.setdefault(key, Refiner(runtime="onnx"))
-            assert box == pytest.approx(single.refine(shot.pixels, boxes[key]), abs=0.05)
+            assert box == pytest.approx(single.refine(pixels, boxes[key]), abs=0.05)
         assert many.ids == list(boxes)
 
 
