@@ -12,6 +12,7 @@ from ar_sdk.adapters.proxy import Proxy
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import ColorOrder, as_frame
 from ar_sdk.refinement.refiner import Refiner
+from ar_sdk.refinement.state import Refinement
 from ar_sdk.trackers.base import Tracked, Tracking
 
 Feedback = bool | Literal["force"]
@@ -27,12 +28,16 @@ class Adapter(Proxy, Tracking):
     refiner: Refiner | None = None
     feedback: Feedback = True
     color_order: ColorOrder = "rgb"
+    rough = False
+    """Whether the host's boxes are known to be rough, so that the guard need not learn that first."""
     last = Tracked(None, None, None)
     """The latest frame's boxes, as floats, and the refiner's verdict."""
 
     def __init__(self, host: Any, refiner: Refiner | None, feedback: Feedback = True) -> None:
         # The copy shares the weights, so that one refiner can be given to several wrappers.
         self.host, self.refiner, self.feedback = host, copy.copy(refiner), feedback
+        if self.refiner and self.rough and self.refiner.trust == "auto":
+            self.refiner.trust = "low"
 
     @abstractmethod
     def _write(self, image: Any, box: Box) -> None:
@@ -66,8 +71,7 @@ class Adapter(Proxy, Tracking):
             return None
         verdict = self.refiner.judge(frame, coarse)
         self.last = Tracked(verdict.box, coarse, verdict)
-        needed = SURE if verdict.box.iou(coarse) >= AGREED else OVERRULE
-        if self.feedback and not lost and verdict.present and verdict.score >= needed and min(verdict.box[2:]) >= 1:
+        if self.feedback and not lost and _is_better(verdict, coarse):
             self._write(image, verdict.box)
         return verdict.box
 
@@ -75,6 +79,12 @@ class Adapter(Proxy, Tracking):
         """An RGB frame of any kind as the three-channel array that the host takes."""
         pixels = as_frame(frame).rgb()
         return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if self.color_order == "bgr" else pixels
+
+
+def _is_better(verdict: Refinement, coarse: Box) -> bool:
+    """Whether the network is sure of its box, and expects more of it than the guard does of the host's."""
+    needed = max(SURE if verdict.box.iou(coarse) >= AGREED else OVERRULE, verdict.coarse_score)
+    return verdict.present and verdict.score >= needed and min(verdict.box[2:]) >= 1
 
 
 def three_channels(image: Any) -> Any:

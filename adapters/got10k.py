@@ -25,6 +25,8 @@ def run_name(base: str, tracking: Tracking) -> str:
         return base
     model = tracking.refiner.spec.label
     suffixes = [model] * (model != DEFAULT_MODEL) + ["raw"] * (not tracking.refiner.guard)
+    usual = "low" if getattr(tracking, "rough", False) else "auto"
+    suffixes += [tracking.refiner.trust] * (tracking.refiner.trust != usual)
     suffixes += {True: [], False: ["output"], "force": ["forced"]}[getattr(tracking, "feedback", True)]
     return "-".join([f"{base}+AR", *suffixes])
 

@@ -67,6 +67,7 @@ def _whole(box: Box) -> tuple[int, int, int, int]:
 class OpenCVAdapter(Adapter):
     host: Any
     color_order = "bgr"
+    rough = True
     make: Callable[[], Any] | None = None
     """Makes another tracker like the host. KCF needs it: it cannot start twice, and its settings cannot be read."""
     _started = False

@@ -10,6 +10,7 @@ from ar_sdk.trackers.base import Tracked
 PROTOCOL = """\
 class MyTracker:
     color_order = "rgb"                    # optional; or "bgr"
+    rough = False                          # optional; true if its boxes are often far from the object's edges
     lost = False                           # optional; true while the box is not to be trusted
     def initialize(self, frame, box): ...  # box is x, y, w, h
     def track(self, frame): ...            # returns x, y, w, h, or None when it has no box
@@ -18,6 +19,7 @@ class MyTracker:
 
 class PlainAdapter(Adapter):
     def __init__(self, host: Any, refiner: Refiner | None, feedback: Feedback = True) -> None:
+        self.rough = getattr(host, "rough", False)
         super().__init__(host, refiner, feedback)
         self.color_order = getattr(host, "color_order", refiner.color_order if refiner else "rgb")
 

@@ -86,6 +86,7 @@ def wrap(tracker: Any, refiner: Refiner | None = None, feedback: Feedback = True
             `initialize(frame, box)` and `track(frame)`, or a function that makes one of these. For many: one of
             roboflow's `trackers` or BoxMOT's, or an Ultralytics model.
         refiner: Gives the model and its settings; the default is `Refiner()`. Its own state is left alone.
+            Its `trust="auto"` becomes "low" for OpenCV's trackers and RT-MDNet, whose boxes are known to be rough.
         feedback: For one object, centre the tracker's next search on the refined box, when both are sure. For OpenCV's
             trackers that is done only where it measured better, unless this is "force".
     """

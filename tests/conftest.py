@@ -99,7 +99,7 @@ def write_got10k(root, shots, subset="val", labelled=None):
 
 def example(name, monkeypatch, capsys, *arguments):
     monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-    runpy.run_path(ROOT / "examples" / name, run_name="__main__")
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     return capsys.readouterr().out.splitlines()
 
 

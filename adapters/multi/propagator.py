@@ -33,6 +33,7 @@ class TrackPropagator:
             like.spec.model,
             like.spec.device,
             like.guard,
+            trust=like.trust,
             color_order=color_order or like.color_order,
             threads=like.spec.threads,
             runtime=like.spec.runtime,

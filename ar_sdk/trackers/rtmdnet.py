@@ -48,6 +48,8 @@ class RTMDNet:
     It learns as it tracks, so both calls step out of a caller's `torch.inference_mode()`.
     """
 
+    rough = True
+    """Tells `wrap` to put little trust in this tracker's boxes."""
     lost = False
     """Whether the last frame's best samples looked like background."""
 

@@ -46,6 +46,28 @@ def test_feedback_is_held_back(shots, reason):
     assert host.written == [] and (box == reported) == (reason in ("unsure", "no box"))
 
 
+@pytest.mark.parametrize(("coarse_score", "fed"), [(0.84, True), (0.86, False)])
+def test_feedback_needs_the_network_to_be_rated_above_the_host(shots, coarse_score, fed):
+    tracker = ar_sdk.wrap(host := Replay([loose(shots[0].box)]))
+    judge = tracker.refiner.judge
+    tracker.refiner.judge = lambda *given: judge(*given)._replace(score=0.85, coarse_score=coarse_score)
+    boxes = run(tracker, shots[:1])
+    assert host.written == (boxes if fed else [])
+
+
+def test_rough_hosts_get_low_trust_unless_the_caller_says_high():
+    refiner, rough = Refiner(), Replay([])
+    rough.rough = True
+    trusts = [ar_sdk.wrap(host, refiner).refiner.trust for host in (opencv.create("mil"), rough, Replay([]))]
+    assert trusts == ["low", "low", "auto"] and refiner.trust == "auto"
+    trusting = ar_sdk.wrap(rough, Refiner(trust="high"))
+    assert trusting.refiner.trust == ar_sdk.TrackPropagator(trusting.refiner).refiner.trust == "high"
+    assert [ar_sdk.Got10kTracker(each).name for each in (ar_sdk.wrap(rough), trusting)] == [
+        "Replay+AR",
+        "Replay+AR-high",
+    ]
+
+
 def test_a_wrapper_stands_in_for_its_host_and_has_its_own_state(shots):
     refiner = Refiner()
     one, other = (ar_sdk.wrap(Replay([loose(shots[1].box)]), refiner) for _ in range(2))
