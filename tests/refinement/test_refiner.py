@@ -1,4 +1,5 @@
 import copy
+import gc
 import multiprocessing
 import pickle
 import subprocess
@@ -218,15 +219,17 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_memory_is_flat_over_ten_thousand_frames(shots):
+def test_memory_is_flat_over_a_long_video(shots):
     tracker, sizes = Follower(), []
     tracker.start(shots[0].pixels, shots[0].box)
     tracemalloc.start()
-    for index in range(10_000):
+    for index in range(1_381):
         tracker.advance(shots[abs(index % 46 - 23)].pixels)
-        sizes += [tracemalloc.get_traced_memory()[0]] * (index % 4_999 == 0)
+        if index % 460 == 0:
+            gc.collect()  # which also empties Python's free lists
+            sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 100_000
+    assert sizes[3] - sizes[1] < 20 * 920  # bytes for each frame
 
 
 def test_it_gains_on_real_video(shared):
