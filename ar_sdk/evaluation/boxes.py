@@ -4,7 +4,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,15 +15,19 @@ from ar_sdk.evaluation.runs import Evaluation, Outcome, Settings, Tracker
 from ar_sdk.evaluation.summary import Summary, summarise
 from ar_sdk.evaluation.workers import Workers
 from ar_sdk.io.atomic import replacing
+from ar_sdk.refinement.mixer import Trust
 from ar_sdk.refinement.refiner import Refiner
 
 
-def _candidates(settings: Settings, compare: list[str] | None) -> dict[str, Settings]:
+def _candidates(settings: Settings, compare: list[str] | None, has_host: bool) -> dict[str, Settings]:
     """The user's settings and then the others to compare, each under the options that choose it."""
+    trusts = dict.fromkeys([settings["trust"], *(get_args(Trust) if has_host and compare is not None else ())])
     candidates = {}
     for model in dict.fromkeys([settings["model"], *(compare or ())]):
         spec = Refiner(**settings | {"model": model}).spec  # what would fail for every sequence should fail once, now
-        candidates[f"--model {model}"] = settings | {"model": spec.model}
+        for trust in trusts:
+            label = f"--model {model}" + f" --trust {trust}" * has_host
+            candidates[label] = settings | {"model": spec.model, "trust": trust}
     return candidates
 
 
@@ -36,15 +40,16 @@ def evaluate(
     workers: Workers,
     out: Path,
 ) -> tuple[Summary, list[Path]]:
-    """The figures, and the files that were written. `compare` names other models to try."""
+    """The figures, and the files that were written. With `compare`, each trust is tried, and these models too."""
     if isinstance(host, Results) and not host.path.is_dir() and len(sequences) > 1:
         raise ValueError(f"{host.path} is one file, for several sequences: give the folder of their results.")
-    candidates = _candidates(settings, compare)
+    has_host = isinstance(host, Results) or host.name != "follow"
+    candidates = _candidates(settings, compare, has_host)
     labels = dict(zip(["after", *list(candidates)[1:]], candidates, strict=True))
     variants: dict[str, Settings | None] = {name: candidates[label] for name, label in labels.items()}
     if isinstance(host, Tracker):
         host.create(settings)
-    if isinstance(host, Results) or host.name != "follow":
+    if has_host:
         variants = {"before": None} | variants
     outcomes, failed = workers.map(Evaluation(host, variants, out / "runs"), sequences)
     if any(each.truth is not None for each in outcomes):
@@ -56,6 +61,7 @@ def evaluate(
         "tracker": host.name if isinstance(host, Tracker) else None,
         "results": host.path.name if isinstance(host, Results) else None,
         "model": Refiner(**settings).spec.label,
+        "trust": settings["trust"] if has_host else None,
         "feedback": host.feedback if isinstance(host, Tracker) else None,
     }
     summary = summarise(outcomes, failed, shown, labels)

@@ -62,7 +62,7 @@ def _refine_frame(
     frame: Frame, rows: dict[Hashable, Annotation], refiner: MultiRefiner, masks: bool
 ) -> dict[Hashable, Refined]:
     known = set(refiner.ids)
-    refiner.initialize(frame, {key: row.box for key, row in rows.items() if row.keyframe})
+    refiner.pin(frame, {key: row.box for key, row in rows.items() if row.keyframe})
     refined = {}
     for key, answer in refiner.judge(frame, {key: row.box for key, row in rows.items()}).items():
         row = rows[key]

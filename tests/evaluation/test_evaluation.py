@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ar_sdk.evaluation import metrics, runs
+from ar_sdk.models.registry import packaged
 from tests.conftest import loose, otb, trackingnet, truth, write_boxes, write_frames, write_got10k
 
 NAMES = "Plain", "<img src=x onerror=alert(1)>"
@@ -106,3 +107,13 @@ def test_mot_truth_gives_hota(cli, tmp_path, shots):
     assert status == 0 and figures["after"]["hota"] > figures["before"]["hota"] + 10 and "HOTA rises" in printed
     assert "HOTA in each sequence" in (tmp_path / "out/report.html").read_text()
     assert "--results" in cli("eval", tmp_path / "data", "--out", tmp_path / "out")[1]
+
+
+def test_compare_gives_each_model_and_trust_its_own_figures(evaluate, tmp_path):
+    stored = "--results", tmp_path / "stored", "--sequences", "Plain"
+    _, printed, figures = evaluate(*stored, "--compare", packaged("fast.safetensors"))
+    rows = {label: row["average_overlap"] for label, row in figures["compared"].items()}
+    assert len(rows) == 6 and all(label in printed for label in rows)
+    assert rows["--model fast --trust auto"] == figures["after"]["average_overlap"]
+    assert rows["--model fast --trust low"] > rows["--model fast --trust high"]
+    assert rows["--model fast --trust high"] == evaluate(*stored, "--trust", "high")[2]["after"]["average_overlap"]
