@@ -68,6 +68,7 @@ class Sweep:
         if merit(best) and best.box.iou(query.box) < RECENTRE and not starting:
             again = yield Query(best.box, self.template)
             best = again if merit(again) > merit(best) - 0.02 else best
+        best, self.template = engine.review(view.frame, self.template, best)
         usable = math.isfinite(sum(best.box)) and min(best.box.w, best.box.h) >= 1
         box = view.outwards(best.box) if usable else guess
         deviations = view.deviations(best.deviations) if usable else box[2:] * 2

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine
@@ -14,6 +16,9 @@ from ar_sdk.keyframes.views import Store, View
 
 WAIT = 32
 """Gaps that overlap and end within this many frames of each other are crossed backwards in one batch."""
+NEAR = 2
+"""The keyframes on each side of a gap's own two that tell how straight the motion is."""
+UNKNOWN_BEND = (0.5, 0.5, 0.2, 0.2)
 
 Id = TypeVar("Id", bound=Hashable)
 Keyframes = Mapping[int, Box | None]
@@ -29,8 +34,8 @@ class Gap(Generic[Id]):
     end: int
     first: Box
     last: Box | None
-    neighbours: list[tuple[int, Box]]
-    """The keyframes before and after these two, where the object is visible all the way to them."""
+    bend: np.ndarray = field(default_factory=lambda: np.array(UNKNOWN_BEND))
+    """How far the centre and the size would stray over this gap, in box sizes, if they turned as on nearby keyframes."""
     frame_size: tuple[int, int] = field(init=False)
     forward: Sweep = field(init=False)
     backward: Sweep = field(init=False)
@@ -52,10 +57,15 @@ class Gap(Generic[Id]):
 
 def find_gaps(identity: Id, keyframes: Keyframes) -> Iterator[Gap[Id]]:
     marks = sorted(keyframes.items())
+    rows = [(frame, *box.centre, box.w, box.h) if box else (frame, *[math.nan] * 4) for frame, box in marks]
+    frames, boxes = np.split(np.reshape(rows, (-1, 5)), [1], 1)
+    turns = np.diff(np.diff(boxes, axis=0) / np.diff(frames, axis=0), axis=0) / np.tile(boxes[1:-1, 2:], 2)
     for index, ((start, first), (end, last)) in enumerate(pairwise(marks)):
         if first and end - start > 1:
-            beside = marks[max(index - 1, 0) : index] + (marks[index + 2 : index + 3] if last else [])
-            yield Gap(identity, start, end, first, last, [(frame, box) for frame, box in beside if box])
+            gap, near = Gap(identity, start, end, first, last), turns[max(index - 1 - NEAR, 0) : index + 1 + NEAR]
+            if last and len(near := near[~np.isnan(near[:, 0])]):
+                gap.bend = (end - start) * np.sqrt(np.square(near).mean(0))
+            yield gap
 
 
 def cross(engine: Engine, frames: Iterable[Frame], gaps: Iterable[Gap]) -> Iterator[Gap]:

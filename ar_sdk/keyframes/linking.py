@@ -26,7 +26,7 @@ def link(engine: Engine, frames: Iterable[Frame], file: AnnotationFile) -> None:
         groups.setdefault(file[index].category, {}).setdefault(file[index].frame, []).append(index)
     steps = [(rows[start], rows[end]) for rows in groups.values() for start, end in pairwise(sorted(rows))]
     gaps = [
-        Gap(index, file[index].frame, file[later[0]].frame + 1, file[index].box, None, [])
+        Gap(index, file[index].frame, file[later[0]].frame + 1, file[index].box, None)
         for earlier, later in steps
         for index in earlier
         if len(earlier) + len(later) > 2
