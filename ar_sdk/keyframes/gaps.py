@@ -35,7 +35,9 @@ class Gap(Generic[Id]):
     first: Box
     last: Box | None
     bend: np.ndarray = field(default_factory=lambda: np.array(UNKNOWN_BEND))
-    """How far the centre and the size would stray over this gap, in box sizes, if they turned as on nearby keyframes."""
+    """How far the centre and the size would stray over this gap, in box sizes, if they turned as they do nearby."""
+    covered: float = 0.0
+    """The largest share of its straight line's box that another object's covers, in any frame."""
     frame_size: tuple[int, int] = field(init=False)
     forward: Sweep = field(init=False)
     backward: Sweep = field(init=False)
@@ -81,6 +83,7 @@ def cross(engine: Engine, frames: Iterable[Frame], gaps: Iterable[Gap]) -> Itera
             crossing.append(waiting.pop())
             crossing[-1].begin(frame.size)
         advance(engine, View(frame), [(gap.forward, None) for gap in crossing])
+        _note_crossings(crossing, index)
         if closed := [gap for gap in crossing if gap.last]:
             store.keep(index, frame, max(gap.end - gap.start + 1 for gap in closed), min(gap.side for gap in closed))
         ended += [gap for gap in crossing if gap.final == index]
@@ -97,6 +100,15 @@ def cross(engine: Engine, frames: Iterable[Frame], gaps: Iterable[Gap]) -> Itera
     if unfinished := crossing + waiting:
         last = max(gap.end for gap in unfinished)
         raise ValueError(f"The frames end before the keyframe at frame {last}: frames count from 0.")
+
+
+def _note_crossings(gaps: Sequence[Gap], index: int) -> None:
+    lines = [gap.first.towards(gap.last or gap.first, (index - gap.start) / (gap.end - gap.start)) for gap in gaps]
+    low, high = np.split(np.reshape([box.corners for box in lines], (-1, 4)), 2, 1)
+    for row, (gap, box) in enumerate(zip(gaps, lines, strict=True)):
+        shared = (np.minimum(high, high[row]) - np.maximum(low, low[row])).clip(0).prod(1)
+        shared[row] = 0
+        gap.covered = max(gap.covered, shared.max() / (box.w * box.h))
 
 
 def _go_back(engine: Engine, store: Store, gaps: Sequence[Gap]) -> None:

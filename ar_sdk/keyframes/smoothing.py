@@ -33,6 +33,10 @@ class Settings:
     smallness: float = 2.9
     occlusion: float = 11.9
     stray: float = 1.5
+    # And these, where another labelled object crosses this one.
+    crowd: float = 1.5
+    crowd_lost: float = 8.0  # neither sweep arrives
+    crowd_confused: float = 8.0  # the network disagrees with the very keyframe that it was shown
 
     # The logarithms of the path's stiffness and of its pull to the line, for the centre and for the size.
     stiffness: tuple[float, float] = (2.5, 2.5)
@@ -74,6 +78,7 @@ def smooth(gap: Gap, settings: Settings = SETTINGS) -> Path:
     forward = _corrected(sightings[0], line, len(gap.forward), hidden, bend, settings)
     backward = _corrected(sightings[1, ::-1], line[::-1], len(gap.backward), hidden, bend, settings)
     corners, weights = (np.stack([one, other[::-1]]) for one, other in zip(forward, backward, strict=True))
+    weights *= np.exp(-_crowd_doubt(sightings, line, gap, settings))[:, None, None]
 
     unit = _sizes(line).mean(0)
     weight = weights.sum(0) + 1e-12
@@ -144,6 +149,16 @@ def _corrected(
         + settings.stray * np.log1p(strayed / (2 * (bend.mean() + 0.01) ** 2 + 1e-3))
     )
     return corners - drift * sizes, np.exp(-log_variances.clip(-20, 20)) * (presence > 0)
+
+
+def _crowd_doubt(sightings: np.ndarray, line: np.ndarray, gap: Gap, settings: Settings) -> np.ndarray:
+    """What is added to each sweep's log variance because it may have gone off with another object."""
+    (forward_start, forward_end), (backward_end, backward_start) = overlaps(
+        _as_boxes(sightings[:, [0, -1], :4]), _as_boxes(line[[0, -1]])
+    )
+    lost = 1 - max(forward_end, backward_end * (len(gap.backward) == len(line)))
+    confused = 1 - np.array([forward_start, backward_start])
+    return min(2 * gap.covered, 1) * (settings.crowd + settings.crowd_lost * lost + settings.crowd_confused * confused)
 
 
 def _travel(forward: np.ndarray, backward: np.ndarray, line: np.ndarray) -> float:

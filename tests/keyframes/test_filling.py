@@ -51,7 +51,7 @@ def test_many_objects_get_what_each_would_alone_from_one_reused_bgr_array(filled
 
     tracks = {"fish": keys(shots, 1, 22), 2: keys(shots, 3, 6) | {8: None} | keys(shots, 12), "none": {}}
     many = ar_sdk.fill(frames(), tracks, color_order="bgr")
-    assert np.allclose(list(many["fish"].boxes.values()), list(filled.boxes.values()), atol=0.5)
+    assert min(many["fish"].boxes[frame].iou(box) for frame, box in filled.boxes.items()) > 0.97
     assert list(many[2].boxes) == [3, 4, 5, 6, 7, 12] and ious(many[2].boxes, shots, [4, 5, 7]).min() > 0.85
     assert not many["none"].boxes
 
@@ -64,6 +64,20 @@ def test_frames_that_show_nothing_get_the_straight_line_and_the_first_review(sho
     assert min(filled.boxes[frame].iou(box) for frame, box in line(keys(shots, 8, 16)).items()) > 0.97
     assert 10 <= filled.review[0] <= 14 and 0 < filled.review[1] < 8
     assert filled.scores[12] < filled.scores[4] - 0.1
+
+
+def test_an_object_that_moves_straight_is_not_cut_short_by_an_occluder(shots):
+    frames = [np.roll(shots[0].pixels, 12 * step, 1) for step in range(21)]
+    truth = [shots[0].box._replace(x=shots[0].box.x + 12 * step) for step in range(21)]
+    for frame in frames:
+        frame[:, 280:330] = 128
+    boxes = ar_sdk.fill(frames, {step: truth[step] for step in (0, 5, 20)}).boxes
+    assert min(boxes[step].iou(box) for step, box in enumerate(truth)) > 0.9
+
+
+def test_an_object_that_leaves_and_returns_between_still_keyframes_is_followed(shots):
+    trip = [shots[i] for i in (0, 0, 0, 2, 4, 6, 8, 6, 4, 2, 0)]
+    assert ious(ar_sdk.fill(pixels(trip), keys(trip, 0, 2, 10)).boxes, trip, range(11)).min() > 0.8
 
 
 def test_a_box_goes_beyond_the_frame_only_where_the_keyframes_do(shots):
