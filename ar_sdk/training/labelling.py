@@ -113,12 +113,12 @@ class Labeller:
         shots, places = (torch.tensor(column, device=self.device) for column in zip(*prompts, strict=True))
         masks = self.sam.prompt(start.select(shots), places.float(), several=True)
         boxes = mask_to_box(masks.logits.flatten(0, 1)).unflatten(0, (len(shots), -1))
+        stability = (masks.logits > 1).sum((2, 3)) / (masks.logits > -1).sum((2, 3)).clamp(min=1)
         if places.shape[1] == 4:
             overlap = overlaps(boxes, places[:, None])[0]
-            merit = (overlap + 0.5 * masks.quality) * ((overlap > fit) & (masks.quality > MIN_QUALITY))
+            merit = (overlap + masks.quality + stability) * ((overlap > fit) & (masks.quality > MIN_QUALITY) & (stability > 0.75))
         else:
             sides = boxes[..., 2:] - boxes[..., :2]
-            stability = (masks.logits > 1).sum((2, 3)) / (masks.logits > -1).sum((2, 3)).clamp(min=1)
             fair = (sides.amin(2) > 0.08) & (sides.amax(2) < 0.7) & (stability > 0.88)
             merit = masks.quality * (fair & (masks.quality > MIN_QUALITY))
         return Objects.choose(shots, masks, merit).select(merit.amax(1) > 0)
@@ -178,7 +178,7 @@ def _mask(logits: np.ndarray, size: tuple[int, ...]) -> np.ndarray | None:
     count, blobs, stats, _ = cv2.connectedComponentsWithStats((cv2.resize(logits, size) > 0).view(np.uint8))
     if count <= 2:
         return blobs > 0 if count == 2 else None
-    return np.concatenate([[False], stats[1:, 4] >= SPECK * stats[1:, 4].sum()])[blobs]
+    return np.concatenate([[False], stats[1:, 4] >= SPECK * stats[1:, 4].sum()])[np.asarray(blobs, int)]
 
 
 def _layers(tracks: list[list[np.ndarray | None]]) -> list[list[list[np.ndarray | None]]]:

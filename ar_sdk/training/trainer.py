@@ -231,7 +231,8 @@ class Trainer:
     @torch.no_grad()
     def _update_average(self) -> None:
         """A running mean of the weights that forgets quickly at first, and then over 500 steps."""
-        torch._foreach_lerp_(*self._averaged_pairs, max(0.002, 10 / (self.step + 10)))
+        means, values = self._averaged_pairs
+        torch._foreach_lerp_(means, values, max(0.002, 10 / (self.step + 10)))
 
     @cached_property
     def _averaged_pairs(self) -> tuple[list[Tensor], ...]:
