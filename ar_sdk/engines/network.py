@@ -18,6 +18,8 @@ from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 if TYPE_CHECKING:
     from torch import Tensor
 
+DIM = 180
+"""A crop whose brightest value is below this is brightened until it reaches it."""
 RENEW_AFTER = 4
 RENEW_SCORE = 0.7
 """The recent template is renewed once it is this many frames old, from a prediction that scores this high."""
@@ -75,7 +77,10 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         window = box.scaled(WINDOW)
-        return crop(frame, window, self.backend.size), window
+        pixels = crop(frame, window, self.backend.size)
+        if 0 < (peak := int(pixels.max())) < DIM:
+            pixels = cv2.convertScaleAbs(pixels, alpha=DIM / peak)
+        return pixels, window
 
     def _view(self, prediction: Prediction[NetworkFeatures], box: Box) -> np.ndarray:
         return self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]

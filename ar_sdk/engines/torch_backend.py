@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ar_sdk.core.device_crops import crop_windows, device_image
 from ar_sdk.core.frames import FLOAT_SLACK, Frame, is_tensor
 from ar_sdk.engines.cuda_graphs import SIZES, CudaGraphs
-from ar_sdk.engines.network import Backend
+from ar_sdk.engines.network import DIM, Backend
 from ar_sdk.models.config import WINDOW
 from ar_sdk.networks.layers import fold_norms
 from ar_sdk.networks.storage import load_network
@@ -78,6 +78,8 @@ class TorchBackend(Backend[Tensor]):
         for start in range(0, len(boxes), self.batch):
             # The windows' sizes are unknown to the host, so all get the sampling that suits a middling one.
             crops = crop_windows(image, windows[start : start + self.batch], self.size, samples=2)
+            peaks = crops.amax((1, 2, 3), keepdim=True).clamp(1, DIM)
+            crops = (crops * (DIM / peaks)).round().to(crops.dtype)
             rows.append(self._run(crops, self._staged(np.stack(templates[start : start + self.batch])))[0])
         corners = torch.cat(rows)
         found = torch.cat([windows[:, :2] + corners[:, :2] * sides, (corners[:, 2:4] - corners[:, :2]) * sides], 1)

@@ -22,7 +22,7 @@ from ar_sdk.io.atomic import replacing
 
 Trust = Literal["auto", "low", "high"]
 FORMAT = "ar-sdk-guard/1"
-CUES, MEMORY, HIDDEN = 23, 12, 48
+CUES, MEMORY, HIDDEN = 24, 12, 48
 SHAPES = {"read": (CUES + MEMORY, 3 * HIDDEN), "think": (HIDDEN, HIDDEN), "answer": (HIDDEN, 2 * MEMORY + 2)}
 TRUST_CUES = slice(-2, None)
 OUTWARDS = (-1, -1, 1, 1)
@@ -45,7 +45,9 @@ class Sides(NamedTuple):
         return Sides(theirs, ours, *moved, self.age + 1)
 
 
-def read_cues(last: Sides, now: Sides, prediction: Prediction, frame_size: tuple[int, int], trust: Trust) -> np.ndarray:
+def read_cues(
+    last: Sides, now: Sides, prediction: Prediction, frame_size: tuple[int, int], crowded: bool, trust: Trust
+) -> np.ndarray:
     """The evidence (4, CUES) for each side. Lengths are relative to the box, and outwards is positive."""
     coarse, found, before = (Box.from_corners(*each) for each in (now.coarse, now.found, last.coarse))
     wider, taller = math.log(coarse.w / before.w), math.log(coarse.h / before.h)
@@ -60,6 +62,7 @@ def read_cues(last: Sides, now: Sides, prediction: Prediction, frame_size: tuple
         16 / (now.age + 8),
         4 / now.age**2,
         1.0,
+        crowded,  # then the boxes are a detector's, and so the first is no better than the rest
         trust == "low",
         trust == "high",
     )

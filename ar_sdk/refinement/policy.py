@@ -1,6 +1,6 @@
 """The guard's decisions for one object: whether to search, whether to believe what is found, and what to answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -47,9 +47,7 @@ class Policy:
         last = Step(box, box, box, Refinement(box, 1.0, True, "coarse", None), _thumbnail(frame, box))
         sides = Sides(box.corners, box.corners)
         if known:
-            return ObjectState(
-                self.engine.pin(known.template, frame, box), last, sides, known.memory, known.coarse_score
-            )
+            return replace(known, template=self.engine.pin(known.template, frame, box), last=last, sides=sides)
         memory = np.zeros((4, MEMORY), np.float32)
         return ObjectState(self.engine.template(frame, box), last, sides, memory, FIRST_SCORES[self.trust])
 
@@ -65,6 +63,7 @@ class Policy:
             state.last = None
             return Refinement.absent(coarse)
 
+        state.crowded |= bool(neighbours)
         prior = motion_prior(last, coarse, state.coarse_score)
         if last and _is_still(last, frame, coarse, prior, thumbnail):
             found, state.template = self.engine.review(frame, state.template, (yield Query(last.start, state.template)))
@@ -88,7 +87,7 @@ class Policy:
         if not usable(inside) or coarse.w * coarse.h < MIN_AREA:
             return coarse
         last, state.sides = state.sides, state.sides.next(coarse, _confined(inside, coarse))
-        shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, self.trust))
+        shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, state.crowded, self.trust))
         corners, edges = list(coarse.corners), (0, 0, *frame.size)
         for side, free in enumerate(crowd.free_shares(coarse, neighbours)):
             beyond = OUTWARDS[side] * (corners[side] - edges[side]) > 0

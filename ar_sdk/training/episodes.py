@@ -14,8 +14,8 @@ from ar_sdk.formats.reading import read_annotations
 from ar_sdk.refinement.batching import run_batched
 from ar_sdk.refinement.policy import Policy
 from ar_sdk.refinement.state import ObjectState
-from ar_sdk.training import hosts
 from ar_sdk.training.augment import Rng
+from ar_sdk.training.hosts import SIMULATIONS
 
 STRETCH = 150
 
@@ -62,32 +62,45 @@ def record(policy: Policy, sequence: Sequence, results: list[Path], frames: int,
     """
     truth = sequence.boxes()[:frames]
     files = [path for folder in results if (path := folder / f"{sequence.name}.txt").exists()]
-    runs = [(path.parent.name, _held(one_objects_boxes(read_annotations(path)))) for path in files]
+    real = [(path.parent.name, _held(one_objects_boxes(read_annotations(path)))) for path in files]
     for start in range(0, max(len(truth) - STRETCH // 3, 1), STRETCH):
-        own = truth[start : start + STRETCH]
-        if own[0, 2] > 0:
-            real = [(name, boxes[start:]) for name, boxes in runs if len(boxes) >= start + len(own)]
-            pictures = (picture.pixels for picture in sequence.source(start))
-            for tracker, rows in _stretch(policy, pictures, own, real, rng):
-                yield Episode(sequence.name, tracker, *(np.array(each, np.float32) for each in zip(*rows, strict=True)))
+        if not (own := truth[start : start + STRETCH])[0, 2] > 0:
+            continue
+        runs = [_Run(name, boxes[start:]) for name, boxes in real if len(boxes) >= start + len(own)]
+        runs += [
+            _Run(host.__name__, host(_held(own), rng), occluded, crowded) for host, occluded, crowded in SIMULATIONS
+        ]
+        _replay(policy, (picture.pixels for picture in sequence.source(start)), own, runs, rng)
+        for run in (run for run in runs if run.rows):
+            columns = (np.array(each, np.float32) for each in zip(*run.rows, strict=True))
+            yield Episode(sequence.name, run.tracker + ", occluded" * run.occluded, *columns)
 
 
-def _stretch(
-    policy: Policy, pictures: Iterator[np.ndarray], truth: np.ndarray, real: list[tuple[str, np.ndarray]], rng: Rng
-) -> list[tuple[str, list[tuple]]]:
-    held, recorder = _held(truth), _Recorder(policy.engine, policy.mixer, policy.trust)
-    clear = real + [(host.__name__, host(held, rng)) for host in hosts.MIXTURE]
-    runs = clear + [(f"{host.__name__}, occluded", host(held, rng)) for host in (hosts.annotator, hosts.transformer)]
-    side, period = rng.choice(4, p=(0.2, 0.05, 0.2, 0.55)), rng.uniform(30, 150)
-    first = recorder.begin(as_frame(next(pictures)), Box(*truth[0].tolist()))
-    states, rows = [replace(first) for _ in runs], [list[tuple]() for _ in runs]
-    for index, pixels in zip(range(1, len(truth)), pictures, strict=False):
-        hidden = _occluded(pixels, held[index], side, -0.5 * np.sin(2 * np.pi * index / period + 2))
-        given = [(state, Box(*boxes[index].tolist())) for state, (_, boxes) in zip(states, runs, strict=True)]
-        for frame, part in ((as_frame(pixels), given[: len(clear)]), (as_frame(hidden), given[len(clear) :])):
-            decisions = [recorder.guarded(state, frame, box, []) for state, box in part if box.touches(frame.size)]
-            run_batched(recorder.engine, frame, decisions)
-        for state, own in zip(states, rows, strict=True):
+@dataclass
+class _Run:
+    tracker: str
+    boxes: np.ndarray
+    occluded: bool = False
+    crowded: bool = False
+    rows: list[tuple] = field(default_factory=list)
+
+
+def _replay(policy: Policy, pictures: Iterator[np.ndarray], truth: np.ndarray, runs: list[_Run], rng: Rng) -> None:
+    held, recorder, states = _held(truth), _Recorder(policy.engine, policy.mixer, policy.trust), {}
+    side, period, phase = rng.choice(4, p=(0.2, 0.05, 0.2, 0.55)), rng.uniform(30, 150), rng.uniform(0, 7)
+    for index, pixels in zip(range(len(truth)), pictures, strict=False):
+        hidden = _occluded(pixels, held[index], side, 0.5 * np.sin(2 * np.pi * index / period + phase))
+        for occluded, frame in enumerate(map(as_frame, (pixels, hidden))):
+            given = {n: Box(*run.boxes[index].tolist()) for n, run in enumerate(runs) if run.occluded == occluded}
+            if index == 0:
+                for n, box in given.items():
+                    first = box if runs[n].crowded else Box(*truth[0].tolist())
+                    states[n] = replace(recorder.begin(frame, first), crowded=runs[n].crowded)
+                continue
+            asking = [
+                recorder.guarded(states[n], frame, box, []) for n, box in given.items() if box.touches(frame.size)
+            ]
+            run_batched(recorder.engine, frame, asking)
+        for n, state in states.items():
             if asked := recorder.asked.pop(id(state), None):
-                own.append((*asked, Box(*truth[index]).corners))
-    return [(tracker, own) for (tracker, _), own in zip(runs, rows, strict=True) if own]
+                runs[n].rows.append((*asked, Box(*truth[index]).corners))

@@ -1,4 +1,4 @@
-"""Fits the guard's mixer to recorded episodes: to gain the most IoU, with harm counted several times over."""
+"""Fits the guard's mixer to recorded episodes: to gain the most IoU, with harm counting for more than gain."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,11 +19,11 @@ from ar_sdk.training.losses import overlaps
 EPISODES, WINDOW = 96, 30
 """Each step takes this many frames of this many episodes. The memory is carried on from step to step."""
 HARM = 2.0
-"""A stretch that is made worse counts this many times more than one that gains as much."""
+"""What a stretch loses is counted again, this many times over."""
 GOOD = 0.8
 """The IoU of a good tracker."""
 TRUSTS = torch.tensor([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
-PRIORS = torch.tensor([[1.0, 1.0], [1.0, 0.05], [0.1, 1.0]])
+PRIORS = torch.tensor([[1.0, 0.5], [1.0, 0.02], [0.1, 1.0]])
 """For auto, low and high: how often a rough tracker is drawn, and how often a good one."""
 TRUST_SHARES = torch.tensor([0.6, 0.2, 0.2])
 

@@ -1,5 +1,8 @@
 """Simulated trackers, from careful annotators to rough correlation filters, for fitting the guard."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from ar_sdk.training.augment import Rng
@@ -62,5 +65,23 @@ def siamese(truth: np.ndarray, rng: Rng) -> np.ndarray:
     return _off(_resized(truth, sizes), _smoothed(slow, 0.4) + quick)
 
 
-MIXTURE = (annotator, annotator, transformer, transformer, detector, siamese, siamese)
-"""The trackers that are simulated on each stretch of a sequence."""
+def kalman(truth: np.ndarray, rng: Rng) -> np.ndarray:
+    """A detector's boxes, smoothed. Its first box is as wrong as any other."""
+    level, lead = _between(rng, 0.035, 0.12), 100
+    errors = _wander(rng, lead + len(truth), level, 1 - _between(rng, 0.03, 0.3))[lead:]
+    return _off(_resized(truth, _smoothed(truth[:, 2:], _between(rng, 0.15, 1))), _smoothed(errors, 0.6))
+
+
+class Simulation(NamedTuple):
+    host: Callable[[np.ndarray, Rng], np.ndarray]
+    occluded: bool = False  # whether something hides one side of the object now and then
+    crowded: bool = False  # whether it is one of many, and so starts from the tracker's box and not the true one
+
+
+SIMULATIONS = (
+    *map(Simulation, (annotator, annotator, transformer, transformer, detector, siamese, siamese)),
+    *(Simulation(host, occluded=True) for host in (annotator, transformer)),
+    *(Simulation(kalman, occluded, crowded=True) for occluded in (False, True, True)),
+    Simulation(annotator, occluded=True, crowded=True),
+)
+"""What is run on each stretch of a sequence."""

@@ -32,6 +32,7 @@ MIN_RETURN = 0.8
 """The IoU with its first mask that an object must have when it is tracked back from a later frame."""
 MIN_FIT = {"still": 0.8, "video": 0.4}
 """The IoU that a first mask's box needs with its prompt. In a video, tracking back is a second check."""
+LOOSE = 0.6
 POINTS = 3
 """Clicks in each shot. They find parts, and objects of kinds that the detector does not know."""
 SPECK = 0.02
@@ -116,11 +117,13 @@ class Labeller:
         stability = (masks.logits > 1).sum((2, 3)) / (masks.logits > -1).sum((2, 3)).clamp(min=1)
         if places.shape[1] == 4:
             overlap = overlaps(boxes, places[:, None])[0]
-            merit = (overlap + masks.quality + stability) * ((overlap > fit) & (masks.quality > MIN_QUALITY) & (stability > 0.75))
+            # A loose box is not filled by its object, so a closer fit than LOOSE earns nothing.
+            merit = (overlap.clamp(max=LOOSE) + masks.quality + stability) * ((overlap > fit) & (stability > 0.75))
         else:
             sides = boxes[..., 2:] - boxes[..., :2]
             fair = (sides.amin(2) > 0.08) & (sides.amax(2) < 0.7) & (stability > 0.88)
-            merit = masks.quality * (fair & (masks.quality > MIN_QUALITY))
+            merit = masks.quality * fair
+        merit = merit * (masks.quality > MIN_QUALITY)
         return Objects.choose(shots, masks, merit).select(merit.amax(1) > 0)
 
     def _follow(self, shots: list[Shot], start: Features, found: Objects) -> list[list]:

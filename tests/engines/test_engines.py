@@ -10,7 +10,9 @@ import pytest
 import torch
 
 from ar_sdk import Refiner
+from ar_sdk.core.frames import as_frame
 from ar_sdk.engines import onnx_graphs
+from ar_sdk.engines.base import Query
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.io.images import read_image
 from ar_sdk.models.config import CONFIGS
@@ -100,3 +102,18 @@ def test_an_export_is_kept_for_the_next_run_where_the_cache_can_be_written(tmp_p
     (tmp_path / "file").touch()
     monkeypatch.setenv("AR_SDK_CACHE", str(tmp_path / "file"))
     assert onnx_graphs.cached_graph("a", exports.__next__) == b"third"
+
+
+def test_the_recent_template_is_renewed_from_sure_predictions_and_the_trusted_one_stays(tmp_path, shots):
+    torch.manual_seed(0)
+    save_network(build(replace(CONFIGS["fast"], backbone="resnet16-slim")), path := tmp_path / "net.safetensors")
+    engine, (first, later) = Refiner(path, "cpu").engine, (as_frame(shots[i].pixels) for i in (0, 9))
+    template = start = engine.template(first, shots[0].box)
+    (found,) = engine.predict(later, [Query(shots[9].box, template)])
+    for _ in range(10):
+        template = engine.remember(template, replace(found, box=shots[9].box, score=0.5))
+    assert np.array_equal(template.views, start.views)
+    renewed = engine.remember(template, replace(found, box=shots[9].box, score=0.9))
+    pinned = engine.pin(start, later, shots[9].box)
+    assert not np.array_equal(renewed.views, start.views)
+    assert np.allclose(np.split(renewed.views, 2), np.split(pinned.views, 2)[::-1], atol=1e-5)

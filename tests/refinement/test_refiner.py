@@ -172,7 +172,9 @@ def test_a_bad_frame_is_refused(frame):
         Refiner().refine(frame, (1, 1, 4, 4))
 
 
-@pytest.mark.parametrize("setting", [{"device": "tpu"}, {"threads": 0}, {"color_order": "hsv"}, {"runtime": "tvm"}])
+@pytest.mark.parametrize(
+    "setting", [{"device": "tpu"}, {"threads": 0}, {"color_order": "hsv"}, {"runtime": "tvm"}, {"trust": "full"}]
+)
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=str(*setting.values())):
         Refiner(**setting)
@@ -267,3 +269,43 @@ def test_a_copy_shares_only_the_weights(shots):
     assert refiner.refine(shots[1].pixels, shots[1].box) == untouched.refine(shots[1].pixels, shots[1].box)
     copy.copy(many).initialize(shots[0].pixels, {"a": shots[0].box})
     assert many.ids == []
+
+
+def test_the_guard_learns_how_good_its_tracker_is(shots):
+    def last_answer(coarse, trust="auto"):
+        refiner = Refiner(trust=trust)
+        refiner.initialize(shots[0].pixels, shots[0].box)
+        return [refiner.judge(shot.pixels, coarse(shot.box)) for shot in shots[1:]][-1]
+
+    exact, rough = last_answer(lambda box: box, "high"), last_answer(loose)
+    assert exact.coarse_score > 0.85 and exact.box.iou(shots[-1].box) > 0.96
+    assert rough.coarse_score < 0.7 and rough.box.iou(shots[-1].box) > 0.85
+
+
+def test_a_pinned_box_sets_what_the_object_is(shots):
+    def half(box):
+        return box._replace(w=box.w / 2)
+
+    refiner = Refiner(guard=False)
+    refiner.initialize(shots[0].pixels, shots[0].box)
+    refiner.pin(shots[4].pixels, half(shots[4].box))
+    box = refiner.refine(shots[5].pixels, half(shots[5].box).scaled(1.2))
+    assert box.iou(half(shots[5].box)) > box.iou(shots[5].box)
+
+
+def test_it_does_not_harm_good_boxes_on_real_video(shared):
+    sys.path.insert(0, str(shared))
+    import yardstick
+
+    summary = yardstick.score(Refiner, shared / "clips", shared / "clips/coarse", yardstick.SETS["good"], first=40)
+    assert summary["all"] > -1
+
+
+def test_dark_video_is_refined_as_bright_video_is(shared):
+    sys.path.insert(0, str(shared))
+    import yardstick
+
+    clip = next(clip for clip in yardstick.clips(shared / "clips") if "drift-chicane" in clip.name)
+    coarse = yardstick.coarse_boxes(shared / "clips/coarse", "vit", clip)
+    frames = [cv2.convertScaleAbs(yardstick.read_rgb(path), alpha=0.1) for path in clip.frames]
+    assert yardstick.overlap(yardstick.replay(Refiner(), frames, coarse), clip.truth) > 82

@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ar_sdk import Refiner
+from ar_sdk import Box, Refiner
 from ar_sdk.datasets import synthetic
 from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels
@@ -19,11 +19,12 @@ from ar_sdk.models.config import Config
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.alpha_refine import build
 from ar_sdk.networks.storage import load_network, save_network
-from ar_sdk.training import optimiser, trainer
+from ar_sdk.training import losses, optimiser, trainer
 from ar_sdk.training.augment import bounds, cut_out, roughly
 from ar_sdk.training.batches import Batches
 from ar_sdk.training.compression import round_kernels
 from ar_sdk.training.datasets import hold_out, read_tracks
+from ar_sdk.training.replay import Replay
 from tests.conftest import lasot, write_boxes, write_frames, write_video, youtube_vos
 
 TINY = shlex.split("--init random --crop 64 --width 16 --objects 4 --workers 0 --validation-batches 2")
@@ -247,3 +248,55 @@ def test_label_writes_trainable_data_and_resumes(shared, tmp_path, cli):
     assert (found & true).sum() / (found | true).sum() > 0.85
     written = track.annotations[1].mask.stat().st_mtime_ns
     assert cli(*command)[0] == 0 and track.annotations[1].mask.stat().st_mtime_ns == written
+
+
+def test_label_takes_pairs_and_drops_an_object_that_a_cut_loses(shared, tmp_path, cli):
+    images, masks = (shared / "clips/davis" / part / "480p" for part in ("JPEGImages", "Annotations"))
+    (tmp_path / "pairs").mkdir()
+    for name, second in {"kept": "dog/00006.jpg", "cut": "car-shadow/00000.jpg"}.items():
+        pair = np.hstack([read_image(images / "dog/00000.jpg"), read_image(images / second)])
+        Image.fromarray(pair).save(tmp_path / f"pairs/{name}.jpg")
+    assert (
+        cli("label", tmp_path / "pairs", "--pairs", "--out", tmp_path / "data", "--size", 448, "--objects", 1)[0] == 0
+    )
+    tracks = read_tracks(tmp_path / "data")
+    true = Box(*cv2.boundingRect((read_labels(masks / "dog/00006.png") > 0).view(np.uint8)))
+    assert {track.scene for track in tracks} == {"kept"}
+    assert max(track.annotations[1].box.iou(true) for track in tracks) > 0.85
+
+
+def test_label_tightens_loose_boxes(tmp_path, cli, shots):
+    write_boxes(
+        write_frames(tmp_path / "in/fish", shots[:2]) / "groundtruth.txt", [s.box.scaled(1.25) for s in shots[:2]]
+    )
+    assert cli("label", tmp_path / "in", "--boxes", "--out", tmp_path / "data", "--size", 448, "--stride", 1)[0] == 0
+    (track,) = read_tracks(tmp_path / "data")
+    assert track.annotations[1].box[2:] == pytest.approx(shots[1].box[2:], rel=0.1)
+
+
+def test_replayed_batches_keep_their_boxes_and_templates(data):
+    batches, replay = Batches([read_tracks(data)], [1], Config(crop=64), 4, seed=0), Replay(3, seed=0)
+    batch, size = batches[0], len(batches[0].crops)
+    joined = replay(batch)
+    assert torch.equal(joined.crops[size : 2 * size], batch.crops.flip(2)) and len(joined.crops) == 3 * size
+    assert torch.equal(joined.crops[joined.recent][2 * size :], batch.crops[batch.recent].flip(2))
+    assert torch.equal(joined.boxes[size : 2 * size, [0, 2]], 1 - batch.boxes[:, [2, 0]])
+
+
+def test_a_grown_network_starts_where_the_old_one_was_and_learns_to_read_its_recent_template(data, tmp_path):
+    old = Config(backbone="resnet16-thin", crop=64, width=16)
+    torch.manual_seed(1)
+    save_network(source := build(old).eval(), tmp_path / "old.safetensors")
+    config = replace(old, backbone="resnet16-slim", templates=2, deviations=True, mask_width=32)
+    recipe = trainer.Recipe({data: 1}, 2, objects=8, start=str(tmp_path / "old.safetensors"), workers=0, device="cpu")
+    run = trainer.Trainer(config, recipe, tmp_path)
+    batch = run.batches[99]
+
+    def fused(network, batch):
+        return losses.run_heads(network.eval(), batch).fused
+
+    alone = batch._replace(recent=batch.trusted)
+    assert (fused(run.network, batch) - fused(source, batch)).norm() < 0.1 * fused(source, batch).norm()
+    assert torch.equal(fused(run.network, batch), fused(run.network, alone))
+    run.train()
+    assert not torch.equal(fused(run.network, batch), fused(run.network, alone))
