@@ -32,8 +32,8 @@ ABSENT = 0.3
 """The highest score of an object that was not found."""
 FIRST_SCORES: dict[Trust, float] = {"low": 0.6, "auto": 0.85, "high": 0.95}
 """What a tracker's IoU is taken to be before there is any evidence."""
-CREDIBLE = 0.6
-"""A tracker this good means it when its box reaches beyond the frame."""
+CROWD_SHARE = 0.5
+"""How much of its correction an object in a crowd gets: the mixer has met only simulated crowds."""
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,21 @@ class Policy:
         inside = found.box.intersection(Box(0.0, 0.0, *map(float, frame.size)))
         if not usable(inside) or coarse.w * coarse.h < MIN_AREA:
             return coarse
-        last, state.sides = state.sides, state.sides.next(coarse, _confined(inside, coarse))
+        sides = zip(coarse.corners, _confined(inside, coarse).corners, (0, 0, *frame.size), OUTWARDS, strict=True)
+        # The network cannot see beyond the frame, and only a rough tracker goes there by mistake.
+        goal = Box.from_corners(
+            *(
+                theirs if self.trust != "low" and way * (theirs - edge) > 0 else ours
+                for theirs, ours, edge, way in sides
+            )
+        )
+        last, state.sides = state.sides, state.sides.next(coarse, goal if usable(goal) else coarse)
         shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, state.crowded, self.trust))
-        corners, edges = list(coarse.corners), (0, 0, *frame.size)
-        for side, free in enumerate(crowd.free_shares(coarse, neighbours)):
-            beyond = OUTWARDS[side] * (corners[side] - edges[side]) > 0
-            if not (beyond and state.coarse_score >= CREDIBLE):
-                corners[side] += free * shares[side] * (state.sides.found[side] - corners[side])
-        box = Box.from_corners(*corners)
+        caution = CROWD_SHARE if state.crowded else 1.0
+        moves = zip(coarse.corners, state.sides.found, shares, crowd.free_shares(coarse, neighbours), strict=True)
+        box = Box.from_corners(
+            *(theirs + caution * share * free * (ours - theirs) for theirs, ours, share, free in moves)
+        )
         return _confined(box, coarse) if usable(box) else coarse
 
     def weigh(self, state: ObjectState, cues: np.ndarray) -> list[float]:

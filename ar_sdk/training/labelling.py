@@ -35,7 +35,7 @@ MIN_FIT = {"still": 0.8, "video": 0.4}
 LOOSE = 0.6
 POINTS = 3
 """Clicks in each shot. They find parts, and objects of kinds that the detector does not know."""
-SPECK = 0.02
+SPECK = 0.08
 """A blob with under this share of the mask's area is dropped: it would move the box that training takes."""
 
 

@@ -178,10 +178,10 @@ def test_a_tiny_box_is_left_alone():
     assert Guard(start=tiny)(tiny, answer(moved(tiny, 1))).box == tiny
 
 
-@pytest.mark.parametrize(("score", "left"), [(0.8, -10), (0.4, 0)])
-def test_a_side_beyond_the_frame_stays_unless_the_tracker_is_poor(score, left):
+@pytest.mark.parametrize(("trust", "left"), [("auto", -10), ("high", -10), ("low", 0)])
+def test_a_side_beyond_the_frame_stays_unless_the_tracker_is_rough(trust, left):
     coarse = Box(-10.0, 100.0, 64.0, 64.0)
-    box = Guard(score=score, start=coarse)(coarse, answer(Box(-2.0, 102.0, 54.0, 60.0))).box
+    box = Guard(trust=trust, start=coarse)(coarse, answer(Box(-2.0, 102.0, 54.0, 60.0))).box
     assert box.corners == pytest.approx((left, 102, 52, 162))
 
 
@@ -197,10 +197,10 @@ def test_the_prior_does_not_walk_on_to_a_neighbour():
     assert guard.engine.asked == [START]
 
 
-def test_a_side_that_a_neighbour_covers_stays():
+def test_a_side_that_a_neighbour_covers_stays_and_the_others_move_half_way():
     in_front = Box(90.0, 140.0, 90.0, 80.0)
     box = Guard()(START, answer(Box(100.0, 104.0, 64.0, 44.0)), neighbours=[in_front]).box
-    assert box.corners == pytest.approx((100, 104, 164, 164))
+    assert box.corners == pytest.approx((100, 102, 164, 164))
 
 
 def test_a_pin_keeps_what_is_known_of_the_tracker():
