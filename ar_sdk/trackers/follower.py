@@ -66,7 +66,7 @@ class MultiFollower(Generic[Id]):
 
     def _taken(self, seeker: Pursuit, box: Box) -> bool:
         return any(
-            each is not seeker and not each.unseen and each.box.iou(box) > 0.5 for each in self._objects.values()
+            each is not seeker and not each.unseen and each.motion.box.iou(box) > 0.5 for each in self._objects.values()
         )
 
     def _place(self, frame: Any, boxes: Mapping[Id, Any], renewed: bool) -> None:
