@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # compiling vot-toolkit is slow, and this cannot change once numba is imported
 
 from ar_sdk.cli.main import main
 from ar_sdk.datasets import synthetic

@@ -26,7 +26,7 @@ def test_the_readmes_snippets_run_and_keep_to_the_beak(tmp_path, monkeypatch, cl
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(ROOT / "docs/make_reference.py")
+    script = runpy.run_path(str(ROOT / "docs/make_reference.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run `python docs/make_reference.py`"
 
 

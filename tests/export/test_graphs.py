@@ -24,5 +24,5 @@ def test_the_export_agrees_with_torch_and_runs_the_example(cli, tmp_path, shots)
     assert boxes == pytest.approx(expected.boxes.numpy(), abs=1e-4) and scores == pytest.approx(
         expected.scores.numpy(), abs=1e-4
     )
-    example = runpy.run_path(ROOT / "examples/onnx_only.py")["OnnxRefiner"](tmp_path / "net.onnx", *shots[0][:2])
+    example = runpy.run_path(str(ROOT / "examples/onnx_only.py"))["OnnxRefiner"](tmp_path / "net.onnx", *shots[0][:2])
     assert mean_iou([example.refine(shot.pixels, loose(shot.box)) for shot in shots], shots) > 0.85

@@ -7,8 +7,7 @@ from ar_sdk.formats.reading import read_annotations
 
 
 @pytest.mark.parametrize("name", ["a_001.txt", "a_001.bin"])
-def test_regions_go_both_ways_with_vot_toolkit(tmp_path, name, monkeypatch):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+def test_regions_go_both_ways_with_vot_toolkit(tmp_path, name):
     from vot.region import Mask, Polygon, Rectangle, Special
     from vot.region.io import read_trajectory, write_trajectory
 
