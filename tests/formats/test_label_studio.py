@@ -1,4 +1,3 @@
-import copy
 import json
 
 import pytest
@@ -76,7 +75,8 @@ def test_the_minimal_export_is_filled(run, shots):
 
 def test_refine_tightens_a_models_boxes_and_never_a_persons(run, shots):
     rough = [entry(1, shots[0].box), *(entry(i + 1, loose(shots[i].box)) for i in range(1, 8))]
-    document = [task(region(*rough, origin="prediction"), region(*copy.deepcopy(rough)), under="predictions")]
+    aside = [each | {"x": each["x"] + 50} for each in rough]
+    document = [task(region(*rough, origin="prediction"), region(*aside), under="predictions")]
     model, person = run("refine", document)[0]["predictions"][0]["result"]
     assert person == document[0]["predictions"][0]["result"][1]
     assert boxes(model["value"])[8].iou(shots[7].box) > loose(shots[7].box).iou(shots[7].box) + 0.05
