@@ -104,7 +104,7 @@ class LabelStudioFile(AnnotationFile):
 
     def _read(self) -> Iterator[Annotation]:
         for identity, (result, value) in enumerate(self._regions, 1):
-            sequence = sorted(value["sequence"], key=lambda entry: entry["frame"])
+            sequence: list[Json] = sorted(value["sequence"], key=lambda entry: entry["frame"])
             turned, previous = any(entry.get("rotation") for entry in sequence), -1
             for entry, following in pairwise([*sequence, {}]):
                 self._entries.append((identity, entry))
