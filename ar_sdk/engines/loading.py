@@ -91,6 +91,7 @@ def _engine(model: Model, device: str, threads: int, runtime: Runtime, modified:
     if model.guide:
         sam = Model(model.source, "sam", model.path, model.source)  # one for `balanced` and `precise`
         network, reviewer = (shared_engine(each, device, threads, runtime) for each in (MODELS[model.guide], sam))
+        assert isinstance(network, NetworkEngine) and isinstance(reviewer, SamEngine)
         return ReviewedEngine(network, reviewer, model.interval)
     if model.kind == "sam":
         return SamEngine(sam_backend(model, device, threads, runtime))

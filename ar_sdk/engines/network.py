@@ -23,6 +23,8 @@ DIM = 180
 RENEW_AFTER = 4
 RENEW_SCORE = 0.7
 """The recent template is renewed once it is this many frames old, from a prediction that scores this high."""
+FRESH_SHARE = 0.7
+"""How much of a renewed template is the fresh view, where the network takes only one."""
 
 Array = TypeVar("Array")
 AnyArray: TypeAlias = "np.ndarray | Tensor"
@@ -94,6 +96,13 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
 
     def pair(self, trusted: NetworkTemplate, other: NetworkTemplate) -> NetworkTemplate:
         return trusted if self._views == 1 else self._with_recent(trusted, np.split(other.views, 2)[0])
+
+    def renew(self, trusted: NetworkTemplate, frame: Frame, box: Box) -> NetworkTemplate:
+        """`trusted` with a view of `box`, which a better model vouches for. A network with one view gets a blend."""
+        fresh = self.template(frame, box)
+        if self._views > 1:
+            return self.pair(trusted, fresh)
+        return NetworkTemplate(trusted.views + FRESH_SHARE * (fresh.views - trusted.views))
 
     def remember(self, template: NetworkTemplate, prediction: Prediction[NetworkFeatures]) -> NetworkTemplate:
         if self._views == 1 or template.age < RENEW_AFTER or prediction.score < RENEW_SCORE:

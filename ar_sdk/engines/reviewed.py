@@ -2,39 +2,101 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Prediction, Query
-from ar_sdk.engines.sam import SamFeatures, SamTemplate
+from ar_sdk.engines.network import NetworkEngine, NetworkTemplate
+from ar_sdk.engines.sam import SamEngine, SamFeatures, SamTemplate
 from ar_sdk.models.config import WINDOW
 
-MIN_SCORE, FULL_SCORE = 0.65, 0.97
+MIN_PRESENCE = 0.5
+SAM_SCORES = (0.65, 0.97)
 """Between these scores of SAM's, the answer moves from the network's box to SAM's."""
+NETWORK_SCORES = (0.6, 0.85)
+"""Between these scores the network goes from having no say against SAM to having its full say."""
+AGREEMENT = (0.6, 0.85)
+"""Between these IoUs, SAM's share of a box that it could not outline goes from none to half."""
+RENEWAL_WEIGHT = 0.25
+"""The share of the answer that SAM needs before that answer renews the network's template and SAM's memory."""
+RENEWAL_FRAMES = 4
+"""The fewest frames between two renewals."""
+DOUBT = 1.2
+"""A review is due once the network's doubts since the last one, and the change in the box, add up to this."""
+CHANGE = 3.0
+"""How much doubt a complete change of the box's shape and size is worth."""
+SAVED_REVIEWS = 3
+"""How many reviews an easy stretch can save for a hard one."""
+
+
+class Schedule(NamedTuple):
+    """When SAM is called. It counts frames and never time, so the boxes do not depend on the machine's load."""
+
+    size: tuple[float, float]  # the box's, at the last review
+    credit: int  # each frame earns one, and a review costs the interval
+    doubt: float = 0.0
+
+    def after(self, prediction: Prediction, interval: int) -> "Schedule":
+        spread = sum(prediction.deviations) / (prediction.window.w + prediction.window.h)
+        doubt = 1 - prediction.score * prediction.presence + spread
+        return Schedule(self.size, min(self.credit + 1, SAVED_REVIEWS * interval), self.doubt + doubt)
+
+    def is_due(self, box: Box, interval: int) -> bool:
+        change = 1 - Box(0, 0, *self.size).iou(Box(0, 0, box.w, box.h))
+        return interval == 1 or (self.credit >= interval and self.doubt + CHANGE * change >= DOUBT)
 
 
 class ReviewedTemplate(NamedTuple):
-    network: Any
+    trusted: NetworkTemplate  # of the user's box
+    network: NetworkTemplate  # what the network searches with: that, and what SAM last vouched for
     sam: SamTemplate
-    waited: int = 0  # the frames since the last review
+    schedule: Schedule
+    age: int = 0  # the frames since the last renewal
 
 
-class ReviewedEngine(Engine[ReviewedTemplate, Any]):
+def _ramp(value: float, ends: tuple[float, float]) -> float:
+    return min(max((value - ends[0]) / (ends[1] - ends[0]), 0.0), 1.0)
+
+
+def _is_found(prediction: Prediction) -> bool:
+    return prediction.presence >= MIN_PRESENCE and min(prediction.box[2:]) >= 1
+
+
+def sam_weight(ours: Prediction, sam: Prediction, outlined: float) -> float:
+    """SAM's share of the answer.
+
+    SAM follows outlines. Where the user's box had none, as round a face, its mask slides to the nearest edge, even
+    that of a shadow, while its score stays high. So there a sure network wins a disagreement.
+    """
+    if not _is_found(ours):
+        return 1.0
+    veto = (1 - outlined) * _ramp(ours.score, NETWORK_SCORES) * (1 - _ramp(ours.box.iou(sam.box), AGREEMENT) / 2)
+    return _ramp(sam.score, SAM_SCORES) * (1 - veto)
+
+
+def _blend(ours: Prediction, sam: Prediction, weight: float) -> Prediction:
+    pairs = zip((ours.score, *ours.deviations), (sam.score, *sam.deviations), strict=True)
+    score, *deviations = (a + weight * (b - a) for a, b in pairs)
+    box, presence = ours.box.towards(sam.box, weight), max(ours.presence, sam.presence)
+    return replace(sam, box=box, score=score, presence=presence, deviations=tuple(deviations))
+
+
+class ReviewedEngine(Engine[ReviewedTemplate, object]):
     """`predict` is the network's alone, so a search costs what it does with `fast`. SAM runs in `review`."""
 
-    def __init__(self, network: Engine, sam: Engine, interval: int) -> None:
+    def __init__(self, network: NetworkEngine, sam: SamEngine, interval: int) -> None:
         self.network, self.sam, self.interval = network, sam, interval
 
     def template(self, frame: Frame, box: Box) -> ReviewedTemplate:
-        return ReviewedTemplate(self.network.template(frame, box), self.sam.template(frame, box))
+        trusted = self.network.template(frame, box)
+        return ReviewedTemplate(trusted, trusted, self.sam.template(frame, box), Schedule(box[2:], self.interval // 2))
 
     def pair(self, trusted: ReviewedTemplate, other: ReviewedTemplate) -> ReviewedTemplate:
-        return ReviewedTemplate(
-            self.network.pair(trusted.network, other.network), self.sam.pair(trusted.sam, other.sam)
-        )
+        network = self.network.pair(trusted.trusted, other.trusted)
+        return trusted._replace(network=network, sam=self.sam.pair(trusted.sam, other.sam))
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction]:
         return self.network.predict(frame, [Query(box, template.network) for box, template in queries])
@@ -42,17 +104,23 @@ class ReviewedEngine(Engine[ReviewedTemplate, Any]):
     def review(
         self, frame: Frame, template: ReviewedTemplate, prediction: Prediction
     ) -> tuple[Prediction, ReviewedTemplate]:
-        if template.waited + 1 < self.interval:
-            return prediction, template._replace(waited=template.waited + 1)
-        found = prediction.presence >= 0.5 and min(prediction.box[2:]) >= 1
-        start = prediction.box if found else prediction.window.scaled(1 / WINDOW)
+        schedule = template.schedule.after(prediction, self.interval)
+        template = template._replace(schedule=schedule, age=template.age + 1)
+        start = prediction.box if _is_found(prediction) else prediction.window.scaled(1 / WINDOW)
+        if not schedule.is_due(start, self.interval):
+            return prediction, template
+
+        template = template._replace(schedule=Schedule(start[2:], schedule.credit - self.interval))
         (second,) = self.sam.predict(frame, [Query(start, template.sam)])
-        template = ReviewedTemplate(template.network, self.sam.remember(template.sam, second))
-        weight = min(max((second.score - MIN_SCORE) / (FULL_SCORE - MIN_SCORE), 0), 1)
-        if second.presence < 0.5 or not found:
-            return second, template
-        score = max(second.score, prediction.score)
-        return replace(second, box=start.towards(second.box, weight), score=score), template
+        if not _is_found(second):
+            sure = _is_found(prediction) and prediction.score >= NETWORK_SCORES[1]
+            return prediction if sure else second, template
+        weight = sam_weight(prediction, second, template.sam.outlined)
+        answer = _blend(prediction, second, weight)
+        if min(weight, _ramp(second.score, SAM_SCORES)) >= RENEWAL_WEIGHT and template.age >= RENEWAL_FRAMES:
+            network = self.network.renew(template.trusted, frame, answer.box)
+            template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)
+        return answer, template
 
     def remember(self, template: ReviewedTemplate, prediction: Prediction) -> ReviewedTemplate:
         if isinstance(prediction.features, SamFeatures):

@@ -13,8 +13,10 @@ from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.sam_backends import SIZE, SamBackend
 
 CONTEXT = 2.5
-VERIFIED = 0.7
-"""A frame that scores this high can become the recent memory."""
+FITS, QUALITIES = (0.85, 0.95), (0.5, 0.8)
+"""A box goes from having no outline to having a clear one between these IoUs with its mask's box, and SAM's scores."""
+DEVIATION = 0.02
+"""The error that is expected of each side, as a share of the box. SAM gives no estimate of its own."""
 SPECK = 0.02
 """A blob with under this share of the mask's area does not count towards the box."""
 
@@ -23,6 +25,7 @@ class SamTemplate(NamedTuple):
     first: Sequence[np.ndarray]  # a memory: its cells and its pointer
     recent: Sequence[np.ndarray]
     drawn: tuple[float, float, float, float]  # the user's box, as fractions of the mask's box
+    outlined: float  # from 0 to 1: how clearly the user's box hugged an outline that SAM sees
 
 
 class SamFeatures(NamedTuple):
@@ -57,7 +60,7 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
     def __init__(self, backend: SamBackend) -> None:
         self._run = backend
 
-    def _read(self, frame: Frame, box: Box) -> tuple[SamFeatures, Box]:
+    def _read(self, frame: Frame, box: Box) -> tuple[SamFeatures, Box, float]:
         """Of SAM's readings of the box, take the one that fills it best, and nothing of it that lies outside."""
         window = window_round(box, frame)
         maps = self._run("encode", crop(frame, window, SIZE))
@@ -70,16 +73,17 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
         logits = np.where(inside, masks[:, best], -10)
         if not (logits > 0).any():
             logits[:, inside] = 10
-        return SamFeatures(maps[-1], logits, tokens[:, best]), window
+        outlined = np.interp(fits[best], FITS, (0, 1)) * np.interp(quality[0, best], QUALITIES, (0, 1))
+        return SamFeatures(maps[-1], logits, tokens[:, best]), window, float(outlined)
 
     def cut_out(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
-        features, window = self._read(frame, box)
+        features, window, _ = self._read(frame, box)
         return features.logits[0], window
 
     def template(self, frame: Frame, box: Box) -> SamTemplate:
-        (top, logits, token), window = self._read(frame, box)
+        (top, logits, token), window, outlined = self._read(frame, box)
         memory = self._run("memorise", top, 100 * logits, token)
-        return SamTemplate(memory, memory, to_window(box, mask_box(logits[0], window) or box))
+        return SamTemplate(memory, memory, to_window(box, mask_box(logits[0], window) or box), outlined)
 
     def pair(self, trusted: SamTemplate, other: SamTemplate) -> SamTemplate:
         return trusted._replace(recent=other.first)
@@ -97,11 +101,10 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
         if (found := mask_box(masks[0, best], window)) is None:
             return Prediction(box, 0.0, 0.0, "mask", window, features, box[2:] * 2)
         box, score = to_frame(template.drawn, found), float(quality[0, best] * presence)
-        return Prediction(box, score, float(presence), "mask", window, features, (0.02 * box.w, 0.02 * box.h) * 2)
+        deviations = (DEVIATION * box.w, DEVIATION * box.h) * 2
+        return Prediction(box, score, float(presence), "mask", window, features, deviations)
 
     def remember(self, template: SamTemplate, prediction: Prediction[SamFeatures]) -> SamTemplate:
-        if prediction.score < VERIFIED:
-            return template
         return template._replace(recent=self._run("memorise", *prediction.features))
 
     def mask_logits(self, prediction: Prediction[SamFeatures]) -> np.ndarray:

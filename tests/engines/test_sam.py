@@ -4,7 +4,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from ar_sdk import Box, Refiner
+from ar_sdk import Box, MultiRefiner, Refiner
 from ar_sdk.io.images import read_image
 from ar_sdk.models.hub import download
 from ar_sdk.models.registry import PRECISE
@@ -35,6 +35,28 @@ def test_a_box_round_a_face_stays_round_the_face(shared):
     refiner = Refiner(download(PRECISE.source))  # a local folder
     refiner.initialize(read_image(files[0]), truth[0])
     assert all(refiner.refine(read_image(files[i]), loose(Box(*truth[i]))).iou(Box(*truth[i])) > 0.65 for i in (3, 6))
+
+
+def test_balanced_gives_the_same_boxes_in_a_crowd_and_after_pickling(shots):
+    one, many = Refiner("balanced"), MultiRefiner("balanced")
+    one.initialize(shots[0].pixels, shots[0].box)
+    many.initialize(shots[0].pixels, {"fish": shots[0].box})
+    many, branches = pickle.loads(pickle.dumps(many)), []
+    for shot in shots[1:14]:
+        result = one.predict(shot.pixels, loose(shot.box))
+        assert result.box == many.refine(shot.pixels, {"fish": loose(shot.box)})["fish"]
+        assert (result.mask & shot.mask).sum() / (result.mask | shot.mask).sum() > 0.7
+        branches.append(result.branch)
+    assert branches.count("mask") == 1
+
+
+def test_torch_and_the_int8_graphs_agree(shots):
+    boxes = []
+    for runtime in ("torch", "auto"):
+        refiner = Refiner("precise", "cpu", guard=False, runtime=runtime)
+        refiner.initialize(shots[0].pixels, shots[0].box)
+        boxes.append(refiner.refine(shots[4].pixels, loose(shots[4].box)))
+    assert boxes[0].iou(boxes[1]) > 0.95
 
 
 def test_offline_and_a_wrong_folder_get_clear_errors(tmp_path, monkeypatch):
