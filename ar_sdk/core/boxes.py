@@ -30,16 +30,19 @@ class Box(NamedTuple):
     @property
     def centre(self) -> tuple[float, float]:
         """As x, y."""
-        return self.x + self.w / 2, self.y + self.h / 2
+        x, y, w, h = self
+        return x + w / 2, y + h / 2
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
         """Left, top, right and bottom."""
-        return self.x, self.y, self.x + self.w, self.y + self.h
+        x, y, w, h = self
+        return x, y, x + w, y + h
 
     def scaled(self, factor: float) -> "Box":
         """The box with the same centre and `factor` times the sides."""
-        return Box.from_centre(*self.centre, self.w * factor, self.h * factor)
+        x, y, w, h = self
+        return Box(x + w / 2 - w * factor / 2, y + h / 2 - h * factor / 2, w * factor, h * factor)
 
     def towards(self, other: "Box", weight: float) -> "Box":
         """The box that lies `weight` of the way from this one to `other`."""
@@ -57,9 +60,10 @@ class Box(NamedTuple):
 
     def iou(self, other: "Box") -> float:
         """The area that the two share, over the area that either covers."""
-        shared = self.intersection(other)
-        both = shared.w * shared.h
-        return both / (self.w * self.h + other.w * other.h - both) if both > 0 else 0.0
+        (x, y, w, h), (u, v, other_w, other_h) = self, other
+        across, down = min(x + w, u + other_w) - max(x, u), min(y + h, v + other_h) - max(y, v)
+        both = across * down
+        return both / (w * h + other_w * other_h - both) if across > 0 and both > 0 else 0.0
 
 
 def as_box(value: Any, frame_size: tuple[int, int] | None = None) -> Box:

@@ -10,6 +10,8 @@ from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
 
 MAX_SAMPLES = 3
+MIN_ALIGNED = 64
+"""From this many pixels and cells a side, rounding moves a window by under a hundredth of itself."""
 
 
 def samples_per_pixel(window: Box, size: int) -> int:
@@ -22,6 +24,31 @@ def crop(frame: Frame, window: Box, size: int, samples: int | None = None) -> np
     return resample(frame, window, (size, size), samples or samples_per_pixel(window, size))
 
 
+def aligned_crop(frame: Frame, window: Box, size: int) -> tuple[np.ndarray, Box]:
+    """`crop`, and the window that it shows. A large one is moved on to whole pixels, as resizing is twice as quick."""
+    inside = window.intersection(Box(0, 0, *frame.size))
+    left, top, right, bottom = map(round, inside.corners)
+    x, y, end_x, end_y = (round(size * share) for share in to_window(inside, window))
+    columns, rows, samples = end_x - x, end_y - y, samples_per_pixel(window, size)
+    if min(right - left, bottom - top, columns, rows) < MIN_ALIGNED:
+        return crop(frame, window, size), window
+    across, down = (right - left) / columns, (bottom - top) / rows
+    pixels = frame.region(left, top, right, bottom, top + down / samples / 2 - 0.5, down / samples)
+    pixels = frame.to_rgb(_averaged(cv2.resize(pixels, (samples * columns, samples * rows)), samples))
+    if min(columns, rows) < size:
+        pixels = cv2.copyMakeBorder(pixels, y, size - end_y, x, size - end_x, cv2.BORDER_CONSTANT)
+    return pixels, Box(left - x * across, top - y * down, size * across, size * down)
+
+
+def _averaged(pixels: np.ndarray, samples: int) -> np.ndarray:
+    """The mean of each square of `samples` pixels a side."""
+    if samples == 3:  # the same as below, in under half the time
+        return cv2.resize(cv2.blur(pixels, (3, 3)), None, fx=1 / 3, fy=1 / 3)
+    if samples > 1:
+        return cv2.resize(pixels, None, fx=1 / samples, fy=1 / samples, interpolation=cv2.INTER_AREA)
+    return pixels
+
+
 def resample(frame: Frame, window: Box, size: tuple[int, int], samples: int) -> np.ndarray:
     """`crop` to any (width, height)."""
     left, top = max(math.floor(window.x) - 1, 0), max(math.floor(window.y) - 1, 0)
@@ -32,10 +59,7 @@ def resample(frame: Frame, window: Box, size: tuple[int, int], samples: int) -> 
     region, fine = Box.from_corners(left, top, right, bottom), (size[0] * samples, size[1] * samples)
     step = window.h / fine[1]
     pixels = frame.region(left, top, right, bottom, window.y + step / 2 - 0.5, step)
-    pixels = reframe(pixels, region, window, fine, cv2.BORDER_CONSTANT)
-    if samples > 1:
-        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    return frame.to_rgb(pixels)
+    return frame.to_rgb(_averaged(reframe(pixels, region, window, fine, cv2.BORDER_CONSTANT), samples))
 
 
 def reframe(

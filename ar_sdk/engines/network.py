@@ -3,13 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import cv2
 import numpy as np
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.core.crops import crop, to_frame, to_window
+from ar_sdk.core.crops import aligned_crop, crop, to_frame, to_window
 from ar_sdk.core.frames import Frame
 from ar_sdk.core.results import Branch
 from ar_sdk.engines.base import Engine, Prediction, Query
@@ -37,6 +40,11 @@ class Backend(ABC, Generic[Array]):
     template_channels: int  # of all the templates that it takes
     precision: str
     batch: int  # the most crops worth running at once
+    threads = 1  # how many copies of `one_thread` can run side by side
+
+    def one_thread(self) -> "Backend[Array]":
+        """The same network, which runs on its caller's thread alone."""
+        return self
 
     @abstractmethod
     def locate(self, crops: np.ndarray, templates: np.ndarray) -> tuple[list[list[float]], Array, Array]:
@@ -75,11 +83,11 @@ def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
 class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
     def __init__(self, backend: Backend, views: int = 1) -> None:
         self.backend, self._views = backend, views
+        self._workers = ThreadPoolExecutor(backend.threads, "ar-sdk")
         self._blank = NetworkTemplate(np.zeros((backend.template_channels, GRID, GRID), np.float32))
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
-        window = box.scaled(WINDOW)
-        pixels = crop(frame, window, self.backend.size)
+        pixels, window = aligned_crop(frame, box.scaled(WINDOW), self.backend.size)
         if 0 < (peak := int(pixels.max())) < DIM:
             pixels = cv2.convertScaleAbs(pixels, alpha=DIM / peak)
         return pixels, window
@@ -110,16 +118,26 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
         return self._with_recent(template, self._view(prediction, prediction.box))
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
-        predictions, backend = [], self.backend
-        for start in range(0, len(queries), backend.batch):
-            boxes, templates = zip(*queries[start : start + backend.batch], strict=True)
-            crops, windows = zip(*(self._crop(frame, box) for box in boxes), strict=True)
-            rows, keys, fused = backend.locate(_stack(crops), _stack([each.views for each in templates]))
-            for i, (row, window) in enumerate(zip(rows, windows, strict=True)):
-                features = NetworkFeatures(crops[i][None], keys[i : i + 1], fused[i : i + 1])
-                box, branch = to_frame(row[:4], window), cast(Branch, BRANCHES[int(row[10])])
-                deviations = row[6] * window.w, row[7] * window.h, row[8] * window.w, row[9] * window.h
-                predictions.append(Prediction(box, row[4], row[5], branch, window, features, deviations))
+        backend = self.backend
+        # Threads that each crop and run a batch never wait for one another. Only an array is safe to crop so.
+        if 1 < backend.threads <= len(queries) and isinstance(frame.pixels, np.ndarray):
+            count = backend.threads * math.ceil(len(queries) / backend.threads / backend.batch)
+            batches = [queries[i * len(queries) // count : (i + 1) * len(queries) // count] for i in range(count)]
+            answers = self._workers.map(partial(self._predict, backend.one_thread(), frame), batches)
+        else:
+            batches = [queries[start : start + backend.batch] for start in range(0, len(queries), backend.batch)]
+            answers = map(partial(self._predict, backend, frame), batches)
+        return list(chain.from_iterable(answers))
+
+    def _predict(self, backend: Backend, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
+        crops, windows = zip(*(self._crop(frame, query.box) for query in queries), strict=True)
+        rows, keys, fused = backend.locate(_stack(crops), _stack([query.template.views for query in queries]))
+        predictions = []
+        for i, (row, window) in enumerate(zip(rows, windows, strict=True)):
+            features = NetworkFeatures(crops[i][None], keys[i : i + 1], fused[i : i + 1])
+            box, branch = to_frame(row[:4], window), cast(Branch, BRANCHES[int(row[10])])
+            deviations = row[6] * window.w, row[7] * window.h, row[8] * window.w, row[9] * window.h
+            predictions.append(Prediction(box, row[4], row[5], branch, window, features, deviations))
         return predictions
 
     def mask_logits(self, prediction: Prediction[NetworkFeatures]) -> np.ndarray:

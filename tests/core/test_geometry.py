@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ar_sdk.core.boxes import Box, overlaps
-from ar_sdk.core.crops import crop, paste_mask, samples_per_pixel, to_frame, to_window
+from ar_sdk.core.crops import aligned_crop, crop, paste_mask, samples_per_pixel, to_frame, to_window
 from ar_sdk.core.device_crops import crop_windows, device_image
 from ar_sdk.core.frames import Frame, as_frame
 
@@ -42,6 +42,15 @@ def test_converting_only_the_sampled_rows_changes_no_crop(seed, shots):
     for size, samples in ((16, 1), (16, 3), (64, 1)):
         wanted = crop(as_frame(pixels), window, size, samples)
         assert all(np.array_equal(crop(as_frame(form), window, size, samples), wanted) for form in forms)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_aligned_crop_shows_the_window_that_it_returns_which_is_near_the_one_asked_for(seed, shots):
+    rng, pixels = np.random.default_rng(seed), cv2.GaussianBlur(shots[0].pixels, (0, 0), 2)
+    asked = Box.from_centre(*rng.uniform(100, 450, 2), *rng.uniform(50, 900, 2))
+    shown, window = aligned_crop(as_frame(pixels), asked, 128)
+    assert window.iou(asked) > 0.97 and np.array_equal(aligned_crop(as_frame(pixels / 255), asked, 128)[0], shown)
+    assert np.abs(shown.astype(int) - crop(as_frame(pixels), window, 128)).mean() < 1
 
 
 def test_the_mappings_are_inverses_and_the_overlaps_agree():
