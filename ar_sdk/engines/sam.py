@@ -58,13 +58,13 @@ def mask_box(logits: np.ndarray, window: Box) -> Box | None:
 
 class SamEngine(Engine[SamTemplate, SamFeatures]):
     def __init__(self, backend: SamBackend) -> None:
-        self._run = backend
+        self.backend = backend
 
     def _read(self, frame: Frame, box: Box) -> tuple[SamFeatures, Box, float]:
         """Of SAM's readings of the box, take the one that fills it best, and nothing of it that lies outside."""
         window = window_round(box, frame)
-        maps = self._run("encode", crop(frame, window, SIZE))
-        masks, quality, tokens = self._run("prompt", *maps, np.array(to_window(box, window), np.float32))
+        maps = self.backend("encode", crop(frame, window, SIZE))
+        masks, quality, tokens = self.backend("prompt", *maps, np.array(to_window(box, window), np.float32))
         fits = [found.iou(box) if (found := mask_box(each, window)) else 0 for each in masks[0]]
         best = np.argmax(fits + 0.5 * quality[0])
         left, top, right, bottom = to_window(box.scaled(1.04), window)
@@ -82,7 +82,7 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
 
     def template(self, frame: Frame, box: Box) -> SamTemplate:
         (top, logits, token), window, outlined = self._read(frame, box)
-        memory = self._run("memorise", top, 100 * logits, token)
+        memory = self.backend("memorise", top, 100 * logits, token)
         return SamTemplate(memory, memory, to_window(box, mask_box(logits[0], window) or box), outlined)
 
     def pair(self, trusted: SamTemplate, other: SamTemplate) -> SamTemplate:
@@ -93,9 +93,9 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
 
     def _predict(self, frame: Frame, box: Box, template: SamTemplate) -> Prediction[SamFeatures]:
         window = window_round(box, frame)
-        fine, middle, top = self._run("encode", crop(frame, window, SIZE))
-        attended = self._run("attend", top, *template.first, *template.recent)
-        masks, quality, tokens, (presence,) = self._run("decode", fine, middle, *attended)
+        fine, middle, top = self.backend("encode", crop(frame, window, SIZE))
+        attended = self.backend("attend", top, *template.first, *template.recent)
+        masks, quality, tokens, (presence,) = self.backend("decode", fine, middle, *attended)
         best = quality.argmax()
         features = SamFeatures(top, masks[:, best], tokens[:, best])
         if (found := mask_box(masks[0, best], window)) is None:
@@ -105,7 +105,7 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
         return Prediction(box, score, float(presence), "mask", window, features, deviations)
 
     def remember(self, template: SamTemplate, prediction: Prediction[SamFeatures]) -> SamTemplate:
-        return template._replace(recent=self._run("memorise", *prediction.features))
+        return template._replace(recent=self.backend("memorise", *prediction.features))
 
     def mask_logits(self, prediction: Prediction[SamFeatures]) -> np.ndarray:
         return prediction.features.logits[0]

@@ -1,5 +1,6 @@
 """ONNX graphs of SAM 2.1's steps, traced from the one torch definition."""
 
+import logging
 import tempfile
 from pathlib import Path
 
@@ -39,6 +40,11 @@ def _quantised(model: onnx.ModelProto) -> bytes:
 
     del model.graph.value_info[:]  # the quantiser transposes weights, and would find their shapes out of date
     quant_utils.add_pre_process_metadata(model)  # the export has optimised the graph already
-    with tempfile.TemporaryDirectory() as folder:
-        quantize_dynamic(model, path := Path(folder) / "int8.onnx", ["MatMul"], per_channel=True, reduce_range=True)
-        return path.read_bytes()
+    # The quantiser logs to the root logger, and that would configure the user's logging if it had no handler.
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantize_dynamic(model, path := Path(folder) / "int8.onnx", ["MatMul"], per_channel=True, reduce_range=True)
+            return path.read_bytes()
+    finally:
+        logging.root.removeHandler(handler)
