@@ -216,7 +216,7 @@ class VideoWriter:
         if path.suffix.lower() == ".mkv":
             options = {"cluster_time_limit": "0", "flush_packets": "1"}
         self._container = av.open(f"file:{path.absolute()}", "w", options=options)
-        settings = {"crf": "21", "preset": "ultrafast", "g": "60"}
+        settings = {"qp": "22", "preset": "ultrafast", "g": "60"}  # "crf" would spend a third of the time on analysis
         self._stream = self._container.add_stream("libx264", rate.limit_denominator(1001), settings)
         self._display, self._last = display, -1
 
