@@ -60,7 +60,7 @@ class Columns:
 
 
 def _named(header: list[str]) -> dict[str, int]:
-    words = [re.sub(r"[^a-z0-9]|(px|pixels)\W*$", "", cell.lower()) for cell in header]
+    words = [re.sub(r"[^a-z0-9%]|(px|pixels)\W*$", "", cell.lower()) for cell in header]
     if set(POLYGON) <= set(words):
         return {word: words.index(word) for word in POLYGON}
     if {"x0", "y0", "x1", "y1"} <= set(words):

@@ -46,6 +46,12 @@ def read_annotations(
         raise ValueError(
             f"{path} has coordinates from 0 to 1, where pixels are needed: multiply them by the frame's size."
         )
+    corners, sizes = np.hsplit(file.table["box"], 2)
+    if source and (corners > 1).any() and (sizes == source.size)[present].all():
+        raise ValueError(
+            f"{path} gives every box the size of the whole image: name the box's columns x,y,w,h, and the image's "
+            "image_width and image_height."
+        )
     if isinstance(file, TableFile) and file.columns.assumed and file.columns.convention == XYWH:
         if "id" in file.columns.roles and _is_not_mot(file.table):
             raise ValueError(f"{path} does not look like MOT's frame,id,x,y,w,h. {REMEDY} mot.")

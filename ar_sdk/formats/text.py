@@ -300,6 +300,8 @@ class TableFile(AnnotationFile):
             name = PureWindowsPath(old).name
             is_stem = name == self._images[self._frame_of[name]].stem
             cells[roles["image"]] = old.removesuffix(name) + (image.stem if is_stem else image.name)
+        if self._scores_are_flags:
+            cells[roles["score"]] = "1"
         for role in {"keyframe", "ignored", "outside"} & roles.keys():
             if (flag := cells[roles[role]]).lower() in TRUE:
                 cells[roles[role]] = "0" if flag[0] == "1" else "false"

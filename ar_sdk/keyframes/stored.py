@@ -88,11 +88,15 @@ class Filling:
     def describe(self) -> str:
         """How many boxes were drawn, and why there may be fewer than expected."""
         ignored = int(self.file.table["ignored"].sum())
-        kept = f" {ignored} rotated or ignored boxes were left as they are." * bool(ignored)
+        kept = f" Left {_count(ignored, 'rotated or ignored row')} alone." * bool(ignored)
         if not self._filled:
             return f"No object has a gap between two keyframes, so nothing was changed.{kept}"
-        objects = len({each.id for each in self.advice})
-        return f"Drew {len(self._filled)} boxes in {len(self.advice)} gaps of {objects} objects.{kept}"
+        gaps, objects = _count(len(self.advice), "gap"), _count(len({each.id for each in self.advice}), "object")
+        return f"Drew {_count(len(self._filled), 'box', 'es')} in {gaps} of {objects}.{kept}"
+
+
+def _count(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number} {noun}{plural * (number != 1)}"
 
 
 def write_pictures(engine: Engine, pictures: Iterable[Picture], file: AnnotationFile, outputs: Outputs) -> None:

@@ -216,6 +216,7 @@ def test_added_rows_keep_the_files_order_and_its_flags(read, column, tail, added
         ("l,t,r,b\n10,20,40,60\n", "line 1.*known names are x,y,w,h"),
         ("startX;startY;endX;endY;name\n10;20;40;60;a\n", "line 1.*known names"),
         ("frame,id,l,t,r,b\n1,1,10,20,40,60,1,-1,-1,-1\n", "line 1.*known names"),
+        ("x (%),y (%),w (%),h (%)\n10,38,14,17\n", "line 1.*known names"),
         ("x,y,w,h,w\n9,2,3,4,5\n", "line 1.*same name"),
         ("x,y,w,h\n0.1,0.4,0.15,0.17\n", "from 0 to 1"),
         ("0.17 0.47 0.14 0.17\n0 0 0 0\n", "from 0 to 1"),
@@ -234,6 +235,18 @@ def test_added_rows_keep_the_files_order_and_its_flags(read, column, tail, added
 def test_an_ambiguous_file_is_refused_with_the_cause(read, content, words):
     with pytest.raises(ValueError, match=f"boxes.txt.*{words}"):
         read(content)
+
+
+@pytest.mark.parametrize("header", ["w,h,x,y,width,height", "width,height,x,y,object_w,object_h"])
+def test_the_images_size_is_never_taken_for_the_boxs(read, frames, header):
+    with pytest.raises(ValueError, match="size of the whole image"):
+        read(f"{header}\n854,480,44,93,62,42\n", Source(frames))
+
+
+def test_a_row_added_after_an_ignored_one_is_not_ignored(read):
+    file = read("1,1,9,9,5,5,1,1,1\n2,1,9,9,5,5,0,1,1\n4,1,9,9,5,5,1,1,1\n")
+    file.add(Annotation(2, 1, Box(1, 2, 5, 6), score=0.25))
+    assert [(row.frame, row.ignored) for row in read(file.dump())] == [(0, False), (1, True), (2, False), (3, False)]
 
 
 def test_format_settles_what_the_numbers_are(read):
