@@ -91,13 +91,14 @@ def option(action: argparse.Action) -> tuple[str, str]:
     return f"`{' '.join(filter(None, words))}`", (action.help or "") % vars(action)
 
 
-def commands() -> Iterator[str]:
-    (group,) = build_parser()._subparsers._group_actions
+def commands(parser: argparse.ArgumentParser) -> Iterator[str]:
+    (group,) = parser._subparsers._group_actions
     for entry in group._choices_actions:
-        actions = [each for each in group.choices[entry.dest]._actions if each.dest != "help"]
-        yield f"### ar-sdk {entry.dest}"
+        command = group.choices[entry.dest]
+        actions = [each for each in command._actions if each.dest != "help" and each.help != argparse.SUPPRESS]
+        yield f"### {command.prog}"
         yield f"{entry.help[0].upper()}{entry.help[1:]}."
-        yield table("Argument", [option(each) for each in actions if each.help != argparse.SUPPRESS])
+        yield from commands(command) if command._subparsers else [table("Argument", list(map(option, actions)))]
 
 
 def page() -> str:
@@ -110,7 +111,7 @@ def page() -> str:
         *(block for thing in things for block in describe(thing)),
         "## Commands",
         "A failure prints one line and exits with status 1. Ctrl-C exits with status 130.",
-        *commands(),
+        *commands(build_parser()),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -23,7 +23,7 @@ def register(commands: options.Commands) -> None:
     )
     for action, summary in (
         (install, "add the refined trackers ar_dimp, ar_atom and ar_eco"),
-        (uninstall, "remove them"),
+        (uninstall, "remove the refined trackers"),
         (run, "run one of its scripts, with the fixes for today's torch and for a CPU"),
     ):
         parser = actions.add_parser(action.__name__, help=summary)
