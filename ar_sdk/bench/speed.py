@@ -15,46 +15,50 @@ import cv2
 import numpy as np
 import torch
 
-from ar_sdk.adapters.wrapping import adapt
+from ar_sdk.adapters import opencv
+from ar_sdk.bench.footage import FULL_HD, Clip, Footage
 from ar_sdk.bench.timing import Timing, Work, compare, timed
 from ar_sdk.core.boxes import Box
-from ar_sdk.datasets import synthetic
 from ar_sdk.io.video import DEFAULT_RATE, Source, VideoWriter
 from ar_sdk.models.config import GRID
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.refinement.refiner import MultiRefiner, Refiner
+from ar_sdk.trackers.follower import Follower
 from ar_sdk.trackers.rtmdnet import RTMDNet
 
+BASELINE = "ResNet-34 baseline"
+ULTRA_HD = (3840, 2160)
 
-class _Replay:
-    """A stand-in host with every host's methods. It does `burden`, and answers with a stored box."""
 
-    def __init__(self, boxes: Iterator[Box], burden: Callable[[], Any]) -> None:
-        self.boxes, self.burden, self.seconds = boxes, timed(burden), 0.0
+def _replaying(clips: list[Clip], begin: Callable[[Any, Box], object], step: Callable[[Any, Box], object]) -> Work:
+    """Goes round the clips a frame at a time. Beginning a clip is not timed."""
 
-    def initialize(self, frame: Any, box: Any) -> None:
-        pass
+    def seconds() -> Iterator[float]:
+        for frames, boxes in itertools.cycle(clips):
+            begin(frames[0], boxes[0])
+            yield from (timed(partial(step, *pair))() for pair in zip(frames[1:], boxes[1:], strict=True))
 
-    def track(self, frame: Any) -> Box:
-        self.seconds = self.burden()
-        return next(self.boxes)
+    return seconds().__next__
 
-    def set_box(self, box: Box) -> None:
-        self.box = box
+
+@contextlib.contextmanager
+def _rivals(count: int) -> Iterator[None]:
+    """So many other programs, each of which wants a whole core."""
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        yield
 
 
 class Bench:
-    def __init__(self, settings: dict[str, Any], seconds: float, run_command: Callable[[list[str]], object]) -> None:
-        self.run_command = run_command
+    def __init__(
+        self, settings: dict[str, Any], seconds: float, footage: Footage, run_command: Callable[[list[str]], object]
+    ) -> None:
+        self.footage, self.run_command, self.shots = footage, run_command, footage.shots + footage.shots[::-1]
         self.settings, self.compare, self.refiner = settings, partial(compare, seconds), Refiner(**settings)
         self.device = self.refiner.spec.device
         torch.set_num_threads(self.refiner.spec.threads)
-        shots, rng = list(synthetic.clip(60)), np.random.default_rng(0)
-        self.shots = shots + shots[::-1]
-        errors = np.cumsum(rng.normal(0, 0.015, (len(shots), 4)), 0) + rng.normal(0, 0.02, (len(shots), 4))
-        self.coarse = [Box(*(s.box + e * np.tile(s.box[2:], 2)).tolist()) for s, e in zip(shots, errors, strict=True)]
-        self.coarse += self.coarse[::-1]
         self._resnet = ResNet("resnet34").eval().requires_grad_(False).to(self.device)
         self._crop = torch.zeros(1, 3, 256, 256, dtype=torch.uint8, device=self.device).permute(0, 2, 3, 1)
 
@@ -62,71 +66,71 @@ class Bench:
         """The original's backbone: ResNet-34 to stride 16 on one 256 px crop, eager float32."""
         return float(self._resnet(self._crop)[-1][0, 0, 0, 0])
 
-    def refining(
-        self, method: str = "refine", frames: list | None = None, boxes: list | None = None, **changes: Any
-    ) -> Work:
-        frames, boxes = frames or [shot.pixels for shot in self.shots], boxes or self.coarse
-        refiner, pairs = Refiner(**self.settings | changes), itertools.cycle(zip(frames, boxes, strict=False))
-        refiner.initialize(frames[0], boxes[0])
-        return timed(lambda: getattr(refiner, method)(*next(pairs)))
+    def _beside_baseline(self, case: str, work: Work) -> Timing:
+        return self.compare(case, work, BASELINE, timed(self.baseline))
+
+    def refining(self, method: str = "refine", clips: list[Clip] | None = None, **changes: Any) -> Work:
+        refiner = Refiner(**self.settings | changes)
+        return _replaying(clips or self.footage.clips, refiner.initialize, getattr(refiner, method))
+
+    def _following(self, **changes: Any) -> Work:
+        follower = Follower(Refiner(**self.settings | changes))
+        return _replaying(self.footage.clips, follower.start, lambda frame, _: follower.advance(frame))
 
     def core(self) -> Iterator[Timing]:
-        yield self.compare("refine, 480p", self.refining(), "ResNet-34 baseline", timed(self.baseline), rounds=8)
-
-    def runtimes(self) -> Iterator[Timing]:
-        for runtime in ("onnx", "torch") if self.device == "cpu" else ():
-            yield self.compare(
-                f"refine, {runtime} float32", self.refining(runtime=runtime), "ResNet-34 baseline", timed(self.baseline)
-            )
-
-    def calls(self) -> Iterator[Timing]:
-        yield self.compare("initialize", self.refining("initialize"), "refine", self.refining())
+        yield self._beside_baseline("refine", self.refining())
+        if self.device == "cpu":
+            yield self._beside_baseline("refine, in float32", self.refining(runtime="onnx"))
         yield self.compare("predict, with the mask", self.refining("predict"), "refine", self.refining())
 
+    def crowd(self) -> Iterator[Timing]:
+        many = MultiRefiner[int](**self.settings)
+
+        def seconds() -> Iterator[float]:
+            while True:
+                many.remove(*many.ids)
+                for frame, boxes in zip(*self.footage.crowd, strict=True):
+                    each = timed(partial(many.refine, frame, boxes), len(boxes) or 1)()
+                    yield from [each] * len(boxes)
+
+        yield self._beside_baseline("each object of a crowd", seconds().__next__)
+
+    def trackers(self) -> Iterator[Timing]:
+        yield self._beside_baseline("Follower", self._following())
+        tracker = RTMDNet(device=self.device)
+        work = _replaying(self.footage.clips[:1], tracker.initialize, lambda frame, _: tracker.track(frame))
+        yield self._beside_baseline("RT-MDNet", work)
+
+    def nano(self, folder: Path) -> Iterator[Timing]:
+        """Both on one thread, as when each core has a video of its own."""
+        tracker, threads = opencv.create("nano", folder), cv2.getNumThreads()
+        theirs = _replaying(
+            self.footage.clips,
+            lambda frame, box: tracker.init(frame, tuple(map(round, box))),
+            lambda frame, _: tracker.update(frame),
+        )
+        cv2.setNumThreads(1)
+        row = self.compare("Follower, one thread", self._following(threads=1), "OpenCV's NanoTrack", theirs)
+        cv2.setNumThreads(threads)
+        yield row
+
     def frames(self) -> Iterator[Timing]:
-        shots, boxes = self.shots[40:52], self.coarse[40:52]
-        padded = [cv2.copyMakeBorder(shot.pixels, 0, 1680, 0, 2986, cv2.BORDER_REFLECT) for shot in shots]
-        small = self.refining(frames=[shot.pixels for shot in shots + shots[::-1]], boxes=boxes + boxes[::-1])
-        for order in ("rgb", "bgr"):
-            work = self.refining(frames=padded + padded[::-1], boxes=boxes + boxes[::-1], color_order=order)
-            yield self.compare(f"4K {order.upper()}, small box", work, "refine at 480p", small)
-        zoomed = [cv2.resize(shot.pixels[165:435, 200:680], (3840, 2160)) for shot in shots]
-        huge = [Box(8 * (box.x - 200), 8 * (box.y - 165), 8 * box.w, 8 * box.h) for box in boxes]
-        resize = timed(lambda: cv2.resize(zoomed[0][:, :3000], (128, 128), interpolation=cv2.INTER_AREA))
-        work = self.refining(frames=zoomed + zoomed[::-1], boxes=huge + huge[::-1])
-        yield self.compare("4K, huge box", work, "refine at 480p + one area resize", lambda: small() + resize())
-        tensors = [torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255 for pixels in zoomed[:3]]
-        floats = self.refining(frames=tensors + tensors[::-1], boxes=huge[:3] + huge[2::-1])
-        yield self.compare("4K float tensor, huge box", floats, "the same in uint8", work)
+        large = self.footage.clips[0].resized(ULTRA_HD, 12)
+        yield self.compare("refine, enlarged to 4K", self.refining(clips=[large]), "refine", self.refining())
 
-    def adapters(self) -> Iterator[Timing]:
-        small, image = ResNet("resnet18").eval().requires_grad_(False), self.shots[0].pixels
-        burdens = {
-            "idle": lambda: None,
-            "torch": lambda: small(self._crop.cpu()[:, :128, :128]),
-            "OpenCV": lambda: cv2.GaussianBlur(image, (0, 0), 5),
-        }
-        for name, burden in burdens.items():
-            yield from self._taking_turns(name, burden)
+    def busy(self) -> Iterator[Timing]:
+        """What matters here is the 99th percentile beside the median."""
+        host, refining = ResNet("resnet18").eval().requires_grad_(False), self.refining()
 
-    def _taking_turns(self, name: str, burden: Callable[[], Any]) -> Iterator[Timing]:
-        host, frames = _Replay(itertools.cycle(self.coarse), burden), itertools.cycle(self.shots)
-        wrapped: Any = adapt(host, self.refiner)
-        wrapped.initialize(*self.shots[0][:2])
-        both, case = timed(lambda: wrapped.track(next(frames).pixels)), f"wrapped, {name} host"
-        yield self.compare(f"{case}: our part", lambda: both() - host.seconds, "refine alone", self.refining())
-        if name != "idle":
-            yield self.compare(f"{case}: its part", lambda: both() and host.seconds, "the host alone", timed(burden))
+        def after_host() -> float:
+            host(self._crop.cpu()[:, :128, :128])
+            return refining()
 
-    def batches(self) -> Iterator[Timing]:
-        for count in (8, 100):
-            many, turns = MultiRefiner[int](**self.settings), itertools.cycle(zip(self.shots, self.coarse, strict=True))
-
-            def step(many: MultiRefiner = many, turns: Iterator = turns, count: int = count) -> None:
-                shot, box = next(turns)
-                many.refine(shot.pixels, dict.fromkeys(range(count), box))
-
-            yield self.compare(f"each of {count} objects in a batch", timed(step, count), "refine", self.refining())
+        yield self.compare("refine, in turn with a torch host", after_host, "refine", self.refining())
+        for case, count in (("one core busy", 1), ("every core busy", self.refiner.spec.threads)):
+            with _rivals(count):
+                row = self._beside_baseline(f"refine, {case}", self.refining())
+            yield row
 
     def start(self) -> Iterator[Timing]:
         def python(code: str) -> Work:
@@ -138,31 +142,19 @@ class Bench:
             "from starting Python to a box", python(code), "import torch", python("import torch"), rounds=2
         )
 
-    def busy(self) -> Iterator[Timing]:
-        """Beside one program for each of our threads that wants a whole core."""
-        rivals = [
-            subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(self.refiner.spec.threads)
-        ]
-        try:
-            row = self.compare("refine, every core busy", self.refining(), "ResNet-34 baseline", timed(self.baseline))
-        finally:
-            for rival in rivals:
-                rival.kill()
-                rival.wait()
-        yield row
-
     def video(self) -> Iterator[Timing]:
-        for name, size, count in (("1080p", (1920, 1080), 120), ("4K", (3840, 2160), 40)):
+        clip = self.footage.crowd.longest_seen()
+        for name, size, count in (("1080p", FULL_HD, 60), ("4K", ULTRA_HD, 30)):
             with tempfile.TemporaryDirectory() as folder:
-                yield from self._commands(Path(folder), name, size, count)
+                yield from self._commands(Path(folder), name, clip.resized(size, count))
 
-    def _commands(self, folder: Path, name: str, size: tuple[int, int], count: int) -> Iterator[Timing]:
-        """Each sample is a whole run's mean for a frame."""
-        video, stored, scale = folder / "clip.mp4", folder / "boxes.txt", size[1] / len(self.shots[0].pixels)
-        np.savetxt(stored, scale * np.array(self.coarse[:count]), "%g", ",")
+    def _commands(self, folder: Path, name: str, clip: Clip) -> Iterator[Timing]:
+        """The clip is played forwards and then back. Each sample is a whole run's mean for a frame."""
+        video, stored, count = folder / "clip.mp4", folder / "boxes.txt", 2 * len(clip.frames)
+        np.savetxt(stored, clip.boxes + clip.boxes[::-1], "%g", ",")
         with VideoWriter(video, DEFAULT_RATE) as writer:
-            for index, shot in enumerate(self.shots[:count]):
-                writer.write(cv2.resize(shot.pixels, size), index / DEFAULT_RATE)
+            for index, frame in enumerate(clip.frames + clip.frames[::-1]):
+                writer.write(frame, index / DEFAULT_RATE)
         common = [str(video), f"--out={folder / 'out.txt'}"]
         common += [f"--{setting}={value}" for setting, value in self.settings.items() if value]
 
@@ -173,7 +165,7 @@ class Bench:
 
             return timed(run, count)
 
-        box = "--box=" + ",".join(str(scale * side) for side in self.shots[0].box)
+        box = "--box=" + ",".join(map(str, clip.boxes[0]))
         track, refine = command("track", box), command("refine", f"--boxes={stored}")
         drawn = command("track", box, f"--video={folder / 'out.mp4'}")
         decoding = timed(lambda: sum(len(picture.pixels) for picture in Source(video)), count)
@@ -181,26 +173,18 @@ class Bench:
         yield self.compare(f"ar-sdk refine, {name}", refine, "decoding to RGB alone", decoding, rounds=1)
         yield self.compare(f"ar-sdk track --video, {name}", drawn, "the same without --video", track, rounds=1)
 
-    def rtmdnet(self) -> Iterator[Timing]:
-        tracker, frames = RTMDNet(device=self.device), itertools.cycle(self.shots)
-        tracker.initialize(self.shots[0].pixels, self.shots[0].box)
-        yield self.compare(
-            "RT-MDNet", timed(lambda: tracker.track(next(frames).pixels)), "ResNet-34 baseline", timed(self.baseline)
-        )
-
     def cuda(self) -> Iterator[Timing]:
         """Frames that are on the GPU already."""
         if self.device == "cpu":
             return
-        frames = [torch.from_numpy(shot.pixels).to(self.device) for shot in self.shots]
-        yield self.compare(
-            "refine, CUDA frame", self.refining(frames=frames), "ResNet-34 baseline", timed(self.baseline)
-        )
+        clip = self.footage.clips[0]
+        frames: list[Any] = [torch.from_numpy(frame).to(self.device) for frame in clip.frames]
+        yield self._beside_baseline("refine, CUDA frame", self.refining(clips=[Clip(frames, clip.boxes)]))
         many, ids = MultiRefiner[int](**self.settings), range(1024)
-        many.initialize(frames[0], dict.fromkeys(ids, self.shots[0].box))
-        boxes = torch.tensor([self.coarse[1]] * len(ids), device=self.device)
+        many.initialize(frames[0], dict.fromkeys(ids, clip.boxes[0]))
+        boxes = torch.tensor([clip.boxes[1]] * len(ids), device=self.device)
         work = timed(lambda: many.refine_tensor(frames[1], ids, boxes).cpu(), len(ids))
-        yield self.compare("each of 1024 boxes in a tensor", work, "ResNet-34 baseline", timed(self.baseline))
+        yield self._beside_baseline("each of 1024 boxes in a tensor", work)
 
     def official(self, path: Path) -> Iterator[Timing]:
         network, crop = load_network(path).to(self.device), self._crop

@@ -20,6 +20,12 @@ class Timing(NamedTuple):
     p99: float
     baseline: str
     baseline_median: float
+    baseline_mean: float
+
+    @property
+    def speed(self) -> float:
+        """By the means, since a user waits for the slow calls too."""
+        return self.baseline_mean / self.mean
 
 
 def timed(call: Callable[[], Any], per: float = 1) -> Work:
@@ -43,5 +49,6 @@ def compare(seconds: float, case: str, work: Work, baseline: str, reference: Wor
             kept.append(each())
             while time.perf_counter() < end:
                 kept.append(each())
-    median, p99 = (1000 * np.percentile(samples[0], [50, 99])).tolist()
-    return Timing(case, median, 1000 * float(np.mean(samples[0])), p99, baseline, 1000 * float(np.median(samples[1])))
+    ours, theirs = (1000 * np.array(each) for each in samples)
+    median, p99 = np.percentile(ours, [50, 99]).tolist()
+    return Timing(case, median, float(ours.mean()), p99, baseline, float(np.median(theirs)), float(theirs.mean()))
