@@ -7,6 +7,8 @@ python run.py lint
 python run.py package [PYTHON]   builds the distributions, and tests them on the oldest releases that they allow
 """
 
+from __future__ import annotations
+
 import configparser
 import os
 import shutil
@@ -28,7 +30,7 @@ OPENCV = "opencv-contrib-python-headless"
 CORE_TESTS = "tests/test_light_install.py", "tests/io/test_images.py", "tests/formats/test_text.py"
 
 
-def run(*words: object, cwd: "Path | str | None" = None) -> None:
+def run(*words: object, cwd: Path | str | None = None) -> None:
     if status := subprocess.call(list(map(str, words)), cwd=cwd):
         sys.exit(status)
 
