@@ -94,17 +94,15 @@ def _restore_fft() -> None:
 
 def _allow_checkpoints() -> None:
     """Let torch's safe loader rebuild pytracking's own records, and nothing else."""
-    import torch
-
     from ar_sdk.networks.official import stand_in_classes
+    from ar_sdk.networks.torch_files import as_zip, load_safely
 
     constructor = importlib.import_module("ltr.admin.model_constructor").NetConstructor
     allowed = [(constructor if name.endswith(".NetConstructor") else kind, name) for kind, name in stand_in_classes()]
     loading: Any = importlib.import_module("ltr.admin.loading")
 
     def load(path: str) -> Any:
-        with torch.serialization.safe_globals(allowed):  # type: ignore[arg-type]
-            checkpoint = torch.load(path, "cpu", weights_only=True)
+        checkpoint = load_safely(path, allowed)
         # pytracking goes on to import and call whatever the file names.
         module = getattr(checkpoint.get("constructor"), "fun_module", "ltr.models.")
         if not module.removeprefix("dlframework.").startswith("ltr.models."):
@@ -112,6 +110,11 @@ def _allow_checkpoints() -> None:
         return checkpoint
 
     loading.torch_load_legacy = load
+    vggm: Any = importlib.import_module("ltr.models.backbone.resnet18_vggm")  # ECO's backbone calls torch.load itself
+    build = vggm.resnet18_vggmconv1
+    vggm.resnet18_vggmconv1 = lambda output_layers=None, path=None, **options: build(
+        output_layers, path and as_zip(path), **options
+    )
 
 
 def _hide_tensor_protocols() -> None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
 from ar_sdk.models.config import GRID, Backbone, Config
@@ -13,6 +12,7 @@ from ar_sdk.networks import heads
 from ar_sdk.networks.alpha_refine import Network
 from ar_sdk.networks.correlation import pixel_wise
 from ar_sdk.networks.layers import ChannelAttention, NonLocal, conv_block, to_map, to_tokens
+from ar_sdk.networks.torch_files import load_safely
 
 PICKLED_CLASSES = [
     f"{package}.{name}"
@@ -104,8 +104,7 @@ def stand_in_classes() -> list[tuple[type, str]]:
 def read_torch_file(path: Path, key: str) -> dict[str, Tensor]:
     """The tensors under `key` in a torch file of either format. Nothing that the file names is imported or called."""
     try:
-        with torch.serialization.safe_globals(stand_in_classes()):  # type: ignore[arg-type]
-            return dict(torch.load(path, "cpu", weights_only=True)[key].items())
+        return dict(load_safely(path, stand_in_classes())[key].items())
     except OSError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything

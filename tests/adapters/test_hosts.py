@@ -28,6 +28,10 @@ def parameters():
 PARAMETERS = {"dimp": "dimp50", "atom": "default", "eco": "default"}
 
 
+def save_as_published(content, path):
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+
+
 def host_root(variable):
     if variable not in os.environ:
         pytest.skip(f"{variable} does not name a clone of the host")
@@ -74,9 +78,9 @@ def clone(tmp_path_factory):
     )
     for name, network in (("dimp50.pth", dimp), ("atom_default.pth", atom_resnet18(backbone_pretrained=False))):
         network.feature_extractor.load_state_dict(imagenet)
-        torch.save({"net": network.state_dict(), "constructor": network.constructor}, networks / name)
+        save_as_published({"net": network.state_dict(), "constructor": network.constructor}, networks / name)
     (eco := networks / "resnet18_vggmconv1/resnet18_vggmconv1.pth").parent.mkdir()
-    torch.save(resnet18_vggmconv1(["layer3"]).state_dict() | imagenet, eco)
+    save_as_published(resnet18_vggmconv1(["layer3"]).state_dict() | imagenet, eco)
     for name, file in PARAMETERS.items():
         (root / f"pytracking/parameter/{name}/quick.py").write_text(QUICK.format(name=name, file=file))
     return root
@@ -357,7 +361,7 @@ def test_pysots_next_search_is_centred_on_the_refined_box(shots, monkeypatch, ex
 
 
 def test_the_siamrpn_example(tmp_path, monkeypatch, shots):
-    torch.save(pysot_model("siamrpn_r50_l234_dwxcorr", monkeypatch).state_dict(), tmp_path / "model.pth")
+    save_as_published(pysot_model("siamrpn_r50_l234_dwxcorr", monkeypatch).state_dict(), tmp_path / "model.pth")
     words = write_video(tmp_path / "in.mp4", shots[:2]), *shots[0].box, tmp_path / "model.pth"
     # pysot's configuration is global, so the example gets a process of its own.
     line = subprocess.check_output([sys.executable, ROOT / "examples/siamrpn_tracker.py", *map(str, words)], text=True)

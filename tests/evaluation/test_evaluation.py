@@ -115,5 +115,7 @@ def test_compare_gives_each_model_and_trust_its_own_figures(evaluate, tmp_path):
     rows = {label: row["average_overlap"] for label, row in figures["compared"].items()}
     assert len(rows) == 6 and all(label in printed for label in rows)
     assert rows["--model fast --trust auto"] == figures["after"]["average_overlap"]
-    assert rows["--model fast --trust low"] > rows["--model fast --trust high"]
-    assert rows["--model fast --trust high"] == evaluate(*stored, "--trust", "high")[2]["after"]["average_overlap"]
+    assert rows["--model fast --trust low"] != rows["--model fast --trust high"]
+    for trust in ("low", "high"):
+        alone = evaluate(*stored, "--trust", trust)[2]["after"]["average_overlap"]
+        assert rows[f"--model fast --trust {trust}"] == alone

@@ -32,6 +32,7 @@ def test_damaged_foreign_and_hostile_weights_are_refused(tmp_path):
     write_weights(tmp_path / "nan.safetensors", config, tensors | {"position": np.nan * tensors["position"]})
     torch.save({"net": {"x": torch.zeros(1)}}, tmp_path / "other.pth.tar")
     torch.save({"net": Hostile(tmp_path / "ran")}, tmp_path / "hostile.pth.tar")
+    torch.save({"net": Hostile(tmp_path / "ran")}, tmp_path / "old.pth.tar", _use_new_zipfile_serialization=False)
     for path in list(tmp_path.iterdir()):
         with pytest.raises(ValueError, match=path.name):
             Refiner(path)
