@@ -179,8 +179,9 @@ def test_an_orthogonal_step_descends_about_equally_in_every_direction(shape):
 
 def test_training_under_torchrun_learns(data, tmp_path, shots):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    command = ["-m", "ar_sdk", "train", data, "--out", tmp_path, *TINY, "--steps", "150", "--rate", "0.005"]
-    subprocess.run([*torchrun, *command, "--segmenter-steps", "2", "--device", "cpu"], check=True, cwd=tmp_path)
+    command = ["-m", "ar_sdk", "train", data, "--out", tmp_path, *TINY, "--steps", "90", "--rate", "0.005"]
+    options = shlex.split("--backbone resnet16-slim --segmenter-steps 2 --device cpu")
+    subprocess.run([*torchrun, *command, *options], check=True, cwd=tmp_path)
     figures = json.loads((tmp_path / "held-out.json").read_text())
     assert figures["corner"] > figures["coarse"] + 0.03
     assert Refiner(tmp_path / "model.safetensors", guard=False).refine(*shots[0][:2]).iou(shots[0].box) > 0.6
