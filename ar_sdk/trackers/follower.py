@@ -83,7 +83,7 @@ class MultiFollower(Generic[Id]):
                 known.template = engine.pin(known.template, frame, box)
             else:
                 self._objects[key] = Pursuit(engine.template(frame, box), box)
-        run_batched(engine, frame, [self._objects[key].place(box, renewed) for key, box in checked.items()])
+        run_batched(engine, frame, [self._objects[key].place(frame, box, renewed) for key, box in checked.items()])
 
 
 class Follower(Tracking):

@@ -11,6 +11,8 @@ UNKNOWN = 1e9
 """The variance of a side that cannot be seen."""
 TYPICAL_CHANGE = 0.02
 """How much a given box's side changes, as a share of itself, over the square root of the frames since the last."""
+USUAL_RATE = 0.05
+"""How quickly the usual size adapts."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Dynamics:
 class Motion:
     def __init__(self, box: Box) -> None:
         self.box = self._given = box
+        self._usual = [box.w, box.h]
         self._velocity, self._corrections = [0.0, 0.0], 0
         self._agility = [1.0, 1.0]  # how much the given boxes' width and height change, beside the typical
         self._offsets = [0.0] * 4  # from the network's sides to the given box's, as shares of the box
@@ -43,12 +46,24 @@ class Motion:
         sides = zip(box.corners, prediction.box.corners, box[2:] * 2, strict=True)
         self._offsets = [(given - found) / size for given, found, size in sides]
         self.box = self._given = box
+        self._usual = [box.w, box.h]
 
     def predict(self, dynamics: Dynamics) -> Box:
         """Move on by a frame."""
         (x, y, w, h), (across, down) = self.box, self._velocity
         self.box, self._velocity = Box(x + across, y + down, w, h), [dynamics.damping * across, dynamics.damping * down]
         return self.box
+
+    def move_to(self, box: Box, dynamics: Dynamics) -> None:
+        """Take it that the object is at `box`, which has the predicted size, and not where it was predicted."""
+        for axis in (0, 1):
+            self._velocity[axis] += dynamics.velocity_gain * (box[axis] - self.box[axis])
+        self.box = box
+
+    def steadied(self, box: Box) -> Box:
+        """Half way to the object's usual size. The network leans towards the size that it is asked about, so a box
+        that is fed straight back can swallow a neighbour, or shrink to a part."""
+        return Box.from_centre(*box.centre, math.sqrt(box.w * self._usual[0]), math.sqrt(box.h * self._usual[1]))
 
     def correct(self, prediction: Prediction, weight: float, frame_size: tuple[int, int], dynamics: Dynamics) -> None:
         self._corrections += 1
@@ -58,6 +73,7 @@ class Motion:
             shift, growth = self._compare(axis, prediction, frame_size[axis], dynamics)
             centre[axis] += weight * shift
             size[axis] = max(size[axis] + weight * growth, MIN_SIDE)
+            self._usual[axis] *= (size[axis] / self._usual[axis]) ** USUAL_RATE
             self._velocity[axis] += weight * gain * shift
         self.box = Box.from_centre(*centre, *size)
 

@@ -11,6 +11,7 @@ from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.refinement.batching import Decision
 from ar_sdk.refinement.state import Refinement
 from ar_sdk.trackers.base import Tracked
+from ar_sdk.trackers.matching import match, take_patch
 from ar_sdk.trackers.motion import Dynamics, Motion
 
 ALONE = Dynamics(
@@ -43,6 +44,9 @@ class Thresholds:
     margin: float = 0.7  # by which a window elsewhere has to be more alike
     recentre: float = 0.6  # a prediction whose IoU with its query is below this is made again from where it ended
     still: float = 0.95  # the last window is used again if its IoU with the new one is above this
+    min_correlation: float = 0.45  # below this the last frame's pixels say nothing of where the object has gone
+    steady_correlation: float = 0.6  # from this they vouch for a doubtful prediction, and nothing else is searched
+    agreed: float = 0.7  # if their place and the motion's have a lower IoU than this, the network looks at both
 
 
 LIMITS = Thresholds()
@@ -62,9 +66,10 @@ class Pursuit:
     def lost(self) -> bool:
         return self.gone or self.unseen >= LOST_AFTER
 
-    def place(self, box: Box, renewed: bool) -> Decision[None]:
+    def place(self, frame: Frame, box: Box, renewed: bool) -> Decision[None]:
         """Take `box` as where the object is in this frame."""
         self._sure = self._window = box
+        self._patch = take_patch(frame, box)
         frames, self._since_renewal = self._since_renewal + 1, 0 if renewed else math.inf
         self.unseen, self._unsure, self.gone = 0, 0, False
         prediction = yield Query(box, self.template)
@@ -76,16 +81,28 @@ class Pursuit:
         self._since_renewal += 1
         dynamics = RENEWED if self._since_renewal <= RENEWAL_LASTS else ALONE
         guess = self.motion.predict(dynamics)
-        self.gone = dynamics.amodal and has_left(frame, guess)
         if not dynamics.amodal:
             guess = self.motion.box = _centred_on(frame, guess)
-        best = yield from self._look(guess)
-        if dynamics is ALONE and not self._is_sure(best):
+        matched, correlation = match(frame, self._patch, guess)
+        guess, best = yield from self._choose(matched if correlation >= LIMITS.min_correlation else guess, guess)
+        self.motion.move_to(guess, dynamics)
+        self.gone = dynamics.amodal and has_left(frame, guess)
+        steady = correlation >= LIMITS.steady_correlation and _is_something(best) and not self.unseen
+        if dynamics is ALONE and not (steady or self._is_sure(best)):
             rival = yield from self._search(frame, guess, engine.search_windows, roam, taken)
             if rival and (best.score < LIMITS.min_score or _merit(rival) > _merit(best) + LIMITS.margin):
                 best, self.motion.box = rival, rival.box
         verdict = self._conclude(engine, frame, best, dynamics)
         return Tracked(verdict.box, guess, verdict)
+
+    def _choose(self, matched: Box, expected: Box) -> Decision[tuple[Box, Prediction]]:
+        """The better place, and what is there. The pixels follow a jerk of the camera, but may stick to the scenery."""
+        best = yield from self._look(self.motion.steadied(matched))
+        if matched.iou(expected) < LIMITS.agreed:
+            other = yield Query(self.motion.steadied(expected), self.template)
+            if _merit(other) > _merit(best):
+                return expected, other
+        return matched, best
 
     def _look(self, guess: Box) -> Decision[Prediction]:
         # The same window gives a still object the same box, where a new one would make it tremble.
@@ -138,6 +155,7 @@ class Pursuit:
         if not dynamics.amodal and min((inside := self.motion.box.intersection(Box(0, 0, *frame.size)))[2:]) >= 1:
             self.motion.box = inside
         box = self.motion.box
+        self._patch = take_patch(frame, box) if something else self._patch
         self.unseen = 0 if seen else self.unseen + 1
         self._sure, self._unsure = (box, 0) if seen and sure else (self._sure, self._unsure + 1)
         if seen or (something and clear):

@@ -48,6 +48,22 @@ def test_it_says_which_are_lost_and_a_moments_doubt_is_not_loss(shots):
     assert follower.lost == [] and follower.advance(shots[8].pixels)["fish"].box.iou(shots[8].box) > 0.8
 
 
+def test_a_jerk_of_the_camera_is_followed_at_once(shots):
+    follower, jerk = MultiFollower(), round(0.6 * shots[0].box.w)
+    follower.renew(shots[0].pixels, {1: shots[0].box})
+    tracked = follower.advance(np.roll(shots[1].pixels, jerk, axis=1))[1]
+    truth = shots[1].box._replace(x=shots[1].box.x + jerk)
+    assert tracked.coarse.iou(truth) > 0.8 and tracked.box.iou(truth) > 0.8
+
+
+@pytest.mark.parametrize("box", [(5, 5, 0.01, 0.01), (-1e6, 9, 2e6, 1), (-9e5, -9e5, 2e6, 2e6), (850, 470, 90, 90)])
+def test_a_box_of_any_shape_can_be_followed(shots, box):
+    follower = MultiFollower()
+    follower.start(shots[0].pixels, {"started": box})
+    follower.renew(shots[0].pixels, {"renewed": box})
+    assert np.isfinite([each.box for shot in shots[1:3] for each in follower.advance(shot.pixels).values()]).all()
+
+
 def test_a_renewed_box_may_reach_off_the_frame(shots):
     follower, boxes = MultiFollower(), [shot.box._replace(x=shot.box.x - 130) for shot in shots[:4]]
     follower.renew(shots[0].pixels[:, 130:], {1: boxes[0]})
