@@ -1,4 +1,4 @@
-"""`balanced` and `precise`: our network answers every frame, and SAM 2.1 reviews some answers or all of them."""
+"""`balanced` and `precise`: our network answers every frame, and SAM 2.1 reviews a few answers or most of them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from ar_sdk.core.boxes import Box
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.network import NetworkEngine, NetworkTemplate
-from ar_sdk.engines.sam import SamEngine, SamFeatures, SamTemplate
+from ar_sdk.engines.sam import SamEngine, SamFeatures, SamQuestion, SamTemplate
 from ar_sdk.models.config import WINDOW
 
 MIN_PRESENCE = 0.5
@@ -28,6 +28,11 @@ DOUBT = 1.2
 """A review is due once the network's doubts since the last one, and the change in the box, add up to this."""
 CHANGE = 3.0
 """How much doubt a complete change of the box's shape and size is worth."""
+IDLE = (0.9, 0.96)
+"""A review was idle if it left the network's box this much IoU: with no outline, and with a clear one. The next one
+then waits twice as long."""
+PRECISE_DOUBT = 0.25
+"""With an interval of 1, this much doubt ends that wait."""
 SAVED_REVIEWS = 3
 """How many reviews an easy stretch can save for a hard one."""
 
@@ -45,8 +50,13 @@ class Schedule(NamedTuple):
         return Schedule(self.size, min(self.credit + 1, SAVED_REVIEWS * interval), self.doubt + doubt)
 
     def is_due(self, box: Box, interval: int) -> bool:
+        if interval == 1:
+            return self.credit >= 1 or self.doubt >= PRECISE_DOUBT
         change = 1 - Box(0, 0, *self.size).iou(Box(0, 0, box.w, box.h))
-        return interval == 1 or (self.credit >= interval and self.doubt + CHANGE * change >= DOUBT)
+        return self.credit >= interval and self.doubt + CHANGE * change >= DOUBT
+
+    def reviewed(self, box: Box, interval: int, idle: bool) -> "Schedule":
+        return Schedule(box[2:], max(self.credit - interval, 0) - idle * interval)
 
 
 class ReviewedTemplate(NamedTuple):
@@ -59,6 +69,10 @@ class ReviewedTemplate(NamedTuple):
 
 def _ramp(value: float, ends: tuple[float, float]) -> float:
     return min(max((value - ends[0]) / (ends[1] - ends[0]), 0.0), 1.0)
+
+
+def _between(ends: tuple[float, float], share: float) -> float:
+    return ends[0] + share * (ends[1] - ends[0])
 
 
 def _is_found(prediction: Prediction) -> bool:
@@ -79,9 +93,17 @@ def sam_weight(ours: Prediction, sam: Prediction, outlined: float) -> float:
 
 def _blend(ours: Prediction, sam: Prediction, weight: float) -> Prediction:
     pairs = zip((ours.score, *ours.deviations), (sam.score, *sam.deviations), strict=True)
-    score, *deviations = (a + weight * (b - a) for a, b in pairs)
+    score, *deviations = (_between(pair, weight) for pair in pairs)
     box, presence = ours.box.towards(sam.box, weight), max(ours.presence, sam.presence)
     return replace(sam, box=box, score=score, presence=presence, deviations=tuple(deviations))
+
+
+def _combine(ours: Prediction, sam: Prediction, outlined: float) -> tuple[Prediction, float]:
+    """The answer, and SAM's share of it."""
+    if not _is_found(sam):  # which says little about a box that SAM could not outline in the first place
+        return ours if _is_found(ours) and ours.score >= _between(NETWORK_SCORES, outlined) else sam, 0.0
+    weight = sam_weight(ours, sam, outlined)
+    return _blend(ours, sam, weight), weight
 
 
 class ReviewedEngine(Engine[ReviewedTemplate, object]):
@@ -108,26 +130,29 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
         template = template._replace(schedule=schedule, age=template.age + 1)
         start = prediction.box if _is_found(prediction) else prediction.window.scaled(1 / WINDOW)
         if not schedule.is_due(start, self.interval):
+            if self.interval == 1:  # SAM still makes the mask, if one is asked for
+                question = SamQuestion.about(frame, start, template.sam)
+                prediction = replace(prediction, window=question.window, features=question)
             return prediction, template
 
-        template = template._replace(schedule=Schedule(start[2:], schedule.credit - self.interval))
         (second,) = self.sam.predict(frame, [Query(start, template.sam)])
-        if not _is_found(second):
-            sure = _is_found(prediction) and prediction.score >= NETWORK_SCORES[1]
-            return prediction if sure else second, template
-        weight = sam_weight(prediction, second, template.sam.outlined)
-        answer = _blend(prediction, second, weight)
+        answer, weight = _combine(prediction, second, template.sam.outlined)
+        found = _is_found(prediction) and _is_found(second)
+        idle = found and answer.box.iou(prediction.box) > _between(IDLE, template.sam.outlined)
+        template = template._replace(schedule=schedule.reviewed(start, self.interval, idle))
         if min(weight, _ramp(second.score, SAM_SCORES)) >= RENEWAL_WEIGHT and template.age >= RENEWAL_FRAMES:
             network = self.network.renew(template.trusted, frame, answer.box)
             template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)
         return answer, template
 
     def remember(self, template: ReviewedTemplate, prediction: Prediction) -> ReviewedTemplate:
-        if isinstance(prediction.features, SamFeatures):
+        if isinstance(prediction.features, SamFeatures | SamQuestion):
             return template
         return template._replace(network=self.network.remember(template.network, prediction))
 
     def mask_logits(self, prediction: Prediction) -> np.ndarray:
+        if isinstance(prediction.features, SamQuestion):
+            prediction = self.sam.answer(prediction.features)
         return (self.sam if isinstance(prediction.features, SamFeatures) else self.network).mask_logits(prediction)
 
     def cut_out(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:

@@ -15,8 +15,9 @@ from ar_sdk.engines.sam_backends import SIZE, SamBackend
 CONTEXT = 2.5
 FITS, QUALITIES = (0.85, 0.95), (0.5, 0.8)
 """A box goes from having no outline to having a clear one between these IoUs with its mask's box, and SAM's scores."""
-DEVIATION = 0.02
-"""The error that is expected of each side, as a share of the box. SAM gives no estimate of its own."""
+DEVIATION, LEAST_DEVIATIONS = 0.5, (0.04, 0.015)
+"""A side's expected error, as a share of the box: this much of what the score lacks of 1, and at least the first
+of the pair for a box with no outline, or the second for one with a clear outline."""
 SPECK = 0.02
 """A blob with under this share of the mask's area does not count towards the box."""
 
@@ -34,6 +35,19 @@ class SamFeatures(NamedTuple):
     top: np.ndarray
     logits: np.ndarray
     token: np.ndarray
+
+
+class SamQuestion(NamedTuple):
+    """All that a pass needs, so that it can wait until its answer is wanted."""
+
+    pixels: np.ndarray
+    window: Box
+    template: SamTemplate
+
+    @classmethod
+    def about(cls, frame: Frame, box: Box, template: SamTemplate) -> "SamQuestion":
+        window = window_round(box, frame)
+        return cls(crop(frame, window, SIZE), window, template)
 
 
 def window_round(box: Box, frame: Frame) -> Box:
@@ -54,6 +68,11 @@ def mask_box(logits: np.ndarray, window: Box) -> Box | None:
     return to_frame(
         (np.concatenate([blobs[:, :2].min(0), (blobs[:, :2] + blobs[:, 2:4]).max(0)]) / SIZE).tolist(), window
     )
+
+
+def deviations(box: Box, score: float, outlined: float) -> tuple[float, ...]:
+    share = max(DEVIATION * (1 - score), float(np.interp(outlined, (0, 1), LEAST_DEVIATIONS)))
+    return (share * box.w, share * box.h) * 2
 
 
 class SamEngine(Engine[SamTemplate, SamFeatures]):
@@ -89,20 +108,21 @@ class SamEngine(Engine[SamTemplate, SamFeatures]):
         return trusted._replace(recent=other.first)
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[SamFeatures]]:
-        return [self._predict(frame, *query) for query in queries]
+        return [self.answer(SamQuestion.about(frame, *query)) for query in queries]
 
-    def _predict(self, frame: Frame, box: Box, template: SamTemplate) -> Prediction[SamFeatures]:
-        window = window_round(box, frame)
-        fine, middle, top = self.backend("encode", crop(frame, window, SIZE))
+    def answer(self, question: SamQuestion) -> Prediction[SamFeatures]:
+        pixels, window, template = question
+        fine, middle, top = self.backend("encode", pixels)
         attended = self.backend("attend", top, *template.first, *template.recent)
         masks, quality, tokens, (presence,) = self.backend("decode", fine, middle, *attended)
         best = quality.argmax()
         features = SamFeatures(top, masks[:, best], tokens[:, best])
         if (found := mask_box(masks[0, best], window)) is None:
+            box = window.scaled(1 / CONTEXT)
             return Prediction(box, 0.0, 0.0, "mask", window, features, box[2:] * 2)
         box, score = to_frame(template.drawn, found), float(quality[0, best] * presence)
-        deviations = (DEVIATION * box.w, DEVIATION * box.h) * 2
-        return Prediction(box, score, float(presence), "mask", window, features, deviations)
+        errors = deviations(box, score, template.outlined)
+        return Prediction(box, score, float(presence), "mask", window, features, errors)
 
     def remember(self, template: SamTemplate, prediction: Prediction[SamFeatures]) -> SamTemplate:
         return template._replace(recent=self.backend("memorise", *prediction.features))

@@ -35,7 +35,7 @@ FAST = Model(
     terms="Apache-2.0, subject to the terms of its training data: see the model card",
 )
 PRECISE = Model("precise", "sam", source="facebook/sam2.1-hiera-tiny", terms="Apache-2.0", guide=FAST.name)
-BALANCED = replace(PRECISE, name="balanced", interval=14)
+BALANCED = replace(PRECISE, name="balanced", interval=12)
 MODELS = {model.name: model for model in (FAST, BALANCED, PRECISE)}
 DEFAULT_MODEL = FAST.name
 

@@ -50,16 +50,31 @@ def top_half(box):
 
 
 def test_an_easy_object_is_seldom_reviewed_and_a_hard_one_keeps_to_the_budget(shots):
-    easy, hard = Scene(shots[0], INTERVAL), Scene(shots[0], INTERVAL)
+    easy, hard = Scene(shots[0], INTERVAL), Scene(shots[0], INTERVAL, top_half(shots[0].box))
     easy.review(200)
     hard.review(200, score=0.3)
     assert 0 < len(easy.sam.queries) < 6 and len(hard.sam.queries) == 200 / INTERVAL
+
+
+def test_reviews_that_change_nothing_come_half_as_often(shots):
+    scene = Scene(shots[0], INTERVAL)
+    scene.review(200, score=0.3)
+    assert len(scene.sam.queries) == 100 / INTERVAL
+
+
+def test_precise_skips_only_a_sure_frame_after_an_idle_review(shots):
+    idle, doubtful, useful = Scene(shots[0]), Scene(shots[0]), Scene(shots[0], answer=top_half(shots[0].box))
+    idle.review(10)
+    doubtful.review(10, score=0.7)
+    useful.review(10)
+    assert [len(scene.sam.queries) for scene in (idle, doubtful, useful)] == [5, 10, 10]
 
 
 def test_saved_reviews_are_spent_at_once_and_are_bounded(shots):
     scene = Scene(shots[0], INTERVAL)
     scene.review(300)
     scene.sam.queries.clear()
+    scene.sam.answer = top_half(scene.box)
     scene.review(INTERVAL - 1, score=0.0, deviations=scene.box[2:] * 2)
     assert SAVED_REVIEWS - 1 <= len(scene.sam.queries) <= SAVED_REVIEWS
 
@@ -87,9 +102,14 @@ def test_sam_finds_what_the_network_lost_from_the_searched_window(shots):
     scene = Scene(shots[0], outlined=0.0)
     answer = scene.review(box=Box(0, 0, 0, 0), score=0.1, presence=0.1)
     assert answer.box == pytest.approx(scene.box) and answer.presence == 1
-    assert scene.sam.queries == [pytest.approx(scene.box)]
+    assert scene.sam.queries == [pytest.approx(scene.box, abs=1)]  # windows lie on whole pixels
 
 
 def test_an_object_that_sam_misses_is_absent_unless_the_network_is_sure(shots):
     scene = Scene(shots[0], presence=0.1)
     assert scene.review().presence == 1 and scene.review(score=0.7).presence == 0.1
+
+
+def test_sam_missing_a_box_that_it_could_not_outline_does_not_make_it_absent(shots):
+    scene = Scene(shots[0], presence=0.1, outlined=0.0)
+    assert scene.review(score=0.7).presence == 1 and scene.review(score=0.5).presence == 0.1

@@ -12,15 +12,23 @@ from tests.conftest import loose
 
 
 def test_it_segments_notices_absence_and_keeps_a_bounded_memory(shots):
-    refiner, sizes = Refiner("precise"), []
+    refiner, sizes, branches = Refiner("precise"), [], []
     refiner.initialize(shots[0].pixels, shots[0].box)
     for shot in shots[2:8:2]:
         result = refiner.predict(shot.pixels, loose(shot.box))
-        assert result.box.iou(shot.box) > 0.9 and result.branch == "mask"
+        assert result.box.iou(shot.box) > 0.9
+        branches.append(result.branch)
         assert (result.mask & shot.mask).sum() / (result.mask | shot.mask).sum() > 0.9
         sizes.append(len(pickle.dumps(refiner)))
-    assert sizes[2] < 1.05 * sizes[1]
+    assert sizes[2] < 1.05 * sizes[1] and branches[0] == "mask"
     assert not refiner.predict(shots[8].pixels, Box(650, 380, 110, 60)).present
+
+
+def test_a_frame_that_precise_does_not_review_still_gets_sams_mask(shots):
+    refiner, shot = Refiner("precise", guard=False), shots[0]
+    refiner.initialize(shot.pixels, shot.box)
+    reviewed, skipped = (refiner.predict(shot.pixels, shot.box) for _ in range(2))
+    assert reviewed.branch == "mask" != skipped.branch and np.array_equal(reviewed.mask, skipped.mask)
 
 
 def test_the_window_grows_to_hold_the_object(shots):
