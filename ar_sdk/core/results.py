@@ -68,7 +68,7 @@ class Segmentation:
     """Every object in one frame."""
 
     labels: np.ndarray
-    """uint8, of the frame's height and width: each pixel's object id, or 0."""
+    """Of the frame's height and width: each pixel's object id, or 0. It is uint8, and int32 once ids pass 254."""
     objects: list[Segment]
     missing: dict[int, Reason]
-    """Why each earlier id is not in this frame. One that is out of sight may come back."""
+    """Why each earlier id is not in this frame. One that is out of sight may come back, unless it has been forgotten."""

@@ -63,7 +63,8 @@ class _Shape:
 
 
 def _shapes(labels: np.ndarray) -> dict[int, _Shape]:
-    return {int(i) + 1: _Shape(labels == i + 1) for i in np.flatnonzero(np.bincount(labels.ravel())[1:255])}
+    present = np.flatnonzero(np.bincount(labels.ravel())).tolist()
+    return {label: _Shape(labels == label) for label in present if label not in (0, 255)}
 
 
 def score(name: str, found: Path, truth: Path) -> Scores:
@@ -105,7 +106,8 @@ def _score_video(results: Path | None, settings: dict[str, Any], folder: Path, v
         segmenter, unfinished = Segmenter(**settings), masks.with_name(f"{masks.name}.partial")
         unfinished.mkdir(parents=True, exist_ok=True)
         for picture in Source(video.frames):
-            write_mask(unfinished / f"{picture.name}.png", segmenter.segment(picture.pixels).labels)
+            labels = segmenter.segment(picture.pixels).labels
+            write_mask(unfinished / f"{picture.name}.png", labels * (labels <= MAX_TRACKS))  # the protocol's limit
         unfinished.rename(masks)
     return score(video.name, masks, video.truth)
 

@@ -45,7 +45,7 @@ def mot_line(row: Annotation) -> str:
     assert row.box is not None
     score = 1 if row.score is None else max(row.score, LOWEST_SCORE)
     numbers = ",".join(map(format_number, (*_shifted(row.box, 1), score)))
-    return f"{row.frame + 1},{row.id},{numbers},-1,-1,-1\n"
+    return f"{row.frame + 1},{row.id},{numbers},{row.category},-1,-1\n"
 
 
 def _shifted(box: Box, pixels: int) -> Box:

@@ -1,4 +1,4 @@
-"""Indexed PNG masks in the DAVIS palette."""
+"""Masks as PNG files: indexed in the DAVIS palette, or 16-bit grey where the ids are too high for that."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -9,6 +9,7 @@ from PIL import Image, PngImagePlugin
 
 MAX_LABEL = 254
 """DAVIS keeps 255 for pixels that are not scored."""
+MAX_WIDE_LABEL = 2**16 - 1
 
 # The bits of a label go in turn to red, green and blue, from the top bit down.
 PALETTE = np.array(
@@ -38,8 +39,13 @@ def label_image(
 
 
 def encode_mask(labels: np.ndarray) -> bytes:
-    image, info, file = Image.fromarray(labels.astype(np.uint8, copy=False)), PngImagePlugin.PngInfo(), io.BytesIO()
-    image.putpalette(PALETTE.tobytes())
+    """In either kind of file, a pixel's value is its label."""
+    if (highest := int(labels.max())) > MAX_WIDE_LABEL:
+        raise ValueError(f"A mask file holds ids up to {MAX_WIDE_LABEL:,}, not {highest:,}: split the video in parts.")
+    image = Image.fromarray(labels.astype(np.uint8 if highest < len(PALETTE) else np.uint16, copy=False))
+    if image.mode == "L":
+        image.putpalette(PALETTE.tobytes())
+    info, file = PngImagePlugin.PngInfo(), io.BytesIO()
     info.add_text("Software", "ar-sdk")
     image.save(file, "PNG", pnginfo=info, compress_level=1)
     return file.getvalue()
@@ -55,9 +61,10 @@ def is_our_mask(path: Path) -> bool:
 
 
 def read_labels(path: Path) -> np.ndarray:
-    """An indexed mask, where 255 is not scored; or a black-and-white one, whose object becomes 1."""
+    """An indexed or 16-bit mask, where 255 is not scored; or a black-and-white one, whose object becomes 1."""
     with Image.open(path) as image:
         if image.mode == "P":
             return np.asarray(image)
-        grey = np.asarray(image.convert("L"))
-    return grey if ((grey > 0) & (grey < 255)).any() else grey // 255
+        grey = np.asarray(image, np.uint16) if image.mode.startswith("I") else np.asarray(image.convert("L"))
+    white = np.iinfo(grey.dtype).max
+    return grey if ((grey > 0) & (grey < white)).any() or image.info.get("Software") == "ar-sdk" else grey // white
