@@ -71,4 +71,4 @@ class Segmentation:
     """Of the frame's height and width: each pixel's object id, or 0. It is uint8, and int32 once ids pass 254."""
     objects: list[Segment]
     missing: dict[int, Reason]
-    """Why each earlier id is not in this frame. One that is out of sight may come back, unless it has been forgotten."""
+    """Why each earlier id is not in this frame. One that is out of sight may come back, or be forgotten in time."""

@@ -15,7 +15,7 @@ from ar_sdk.models.hub import download
 from ar_sdk.networks import hub
 
 NAME = "facebook/detr-resnet-50"
-AREA = 480 * 854
+AREA = 384 * 683
 """Frames are resized to this many pixels."""
 RENAMES = {
     r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",

@@ -1,4 +1,4 @@
-"""DINOv2 (Oquab et al., 2023) as the re-identification network."""
+"""Re-identification: DINOv2 (Oquab et al., 2023) tells kinds of object apart, and colours tell people apart."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,25 @@ from ar_sdk.models.hub import download
 from ar_sdk.networks import hub
 
 NAME = "facebook/dinov2-small"
-SIZE = 112
+SIZE = 84
+BANDS, LEVELS = 3, 6
+
+
+def _colours(pixels: np.ndarray) -> np.ndarray:
+    """A unit vector from the histograms of the top, middle and bottom of a crop, without its sides."""
+    levels = (np.sqrt(pixels[:, SIZE // 5 : -SIZE // 5] / 256) * LEVELS).astype(int)
+    bins = (levels @ [LEVELS**2, LEVELS, 1]).reshape(BANDS, -1) + LEVELS**3 * np.arange(BANDS)[:, None]
+    return np.sqrt(np.bincount(bins.ravel(), minlength=BANDS * LEVELS**3) / bins.size)
 
 
 class Embedder:
     def __init__(self, device: str) -> None:
         self.model = hub.load("Dinov2Model", download(NAME), device)
 
-    def __call__(self, frame: Frame, boxes: Sequence[Box]) -> np.ndarray:
-        """A unit vector (N, 384) for what is in each box."""
+    def __call__(self, frame: Frame, boxes: Sequence[Box]) -> list[np.ndarray]:
+        """A unit vector for what is in each box. A cosine of two is the mean of DINOv2's and the colours'."""
         if not boxes:
-            return np.zeros((0, self.model.config.hidden_size), np.float32)
-        pixels = hub.normalise(np.stack([crop(frame, box, SIZE) for box in boxes]), self.model)
-        return torch.nn.functional.normalize(self.model(pixels).pooler_output.float()).cpu().numpy()
+            return []
+        crops = np.stack([crop(frame, box, SIZE) for box in boxes])
+        tokens = torch.nn.functional.normalize(self.model(hub.normalise(crops, self.model)).pooler_output.float())
+        return list(np.hstack([tokens.cpu().numpy(), np.stack([_colours(each) for each in crops])]) / np.sqrt(2))

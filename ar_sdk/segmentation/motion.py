@@ -1,11 +1,14 @@
 """Motion saliency: optical flow, less the camera's own motion."""
 
+from collections.abc import Iterable
+
 import cv2
 import numpy as np
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.core.crops import resample, to_frame, to_window
+from ar_sdk.core.crops import reframe, resample, to_frame, to_window
 from ar_sdk.core.frames import Frame
+from ar_sdk.segmentation.patches import Patch
 
 AREA = 240 * 427
 NOISE = 0.6
@@ -39,6 +42,7 @@ class Motion:
 
     def __init__(self, previous: np.ndarray | None, current: np.ndarray, frame_size: tuple[int, int]) -> None:
         self.frame, self.saliency = Box(0, 0, *frame_size), np.zeros(current.shape, np.float32)
+        self.known, self._explained = previous is not None, np.zeros(current.shape, np.float32)
         if previous is None:
             return
         here = places(current)
@@ -53,6 +57,7 @@ class Motion:
         # Where a surface is flat the flow is a guess, so ask too that the camera's motion fails to explain the pixels.
         changed = cv2.absdiff(current, warp(previous, expected))
         evidence = (cv2.blur(changed.astype(np.float32), (15, 15)) / 5).clip(0, 1)
+        self._explained = changed - 2 * cv2.absdiff(current, warp(previous, there)).astype(np.float32)
         inside = ((expected >= 0) & (expected < current.shape[::-1])).all(2)
         floor = NOISE + 2 * float(np.median(residual))
         self.saliency = (residual / floor - 1).clip(0, 1) * evidence * inside
@@ -66,6 +71,24 @@ class Motion:
         """How much more the box moves than the ring round it. Parallax moves both alike."""
         (inner, inner_size), (outer, outer_size) = self._mean(box), self._mean(box.scaled(1.8))
         return max(inner / max(inner_size, 1) - (outer - inner) / max(outer_size - inner_size, 1), 0.0)
+
+    def discount(self, patches: Iterable[Patch]) -> None:
+        """Leave out the motion of objects that are followed already, which would pass for that of those behind them."""
+        known = np.zeros_like(self.saliency)
+        for patch in patches:
+            mask = patch.mask.view(np.uint8)
+            known += reframe(mask, patch.box, self.frame, known.shape[::-1], cv2.BORDER_CONSTANT)
+        self.saliency[cv2.dilate(known, np.ones((15, 15), np.uint8)) > 0] = 0
+
+    def carries(self, patch: Patch) -> bool:
+        """Whether most of the mask moves, and takes its looks along. Light and ripples change theirs instead."""
+        side = 64
+        inside = (patch.over(patch.box, side) > 0.5).view(np.uint8)
+        saliency, explained = (
+            cv2.mean(reframe(each, self.frame, patch.box, (side, side)), inside)[0]
+            for each in (self.saliency, self._explained)
+        )
+        return saliency > 0.6 and explained > 0
 
     def regions(self) -> list[Box]:
         """The boxes of moving regions that stand clear of the frame's edge."""

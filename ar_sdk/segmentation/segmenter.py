@@ -1,22 +1,29 @@
 """The public segmenter: tracking, verification, discovery and memory updates, one frame a call."""
 
+import logging
 import os
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import ColorOrder, Frame, as_frame
 from ar_sdk.core.levels import Levels
-from ar_sdk.core.results import Reason, Segment, Segmentation
+from ar_sdk.core.results import Detection, Reason, Segment, Segmentation
 from ar_sdk.engines.loading import Runtime
 from ar_sdk.io.masks import MAX_LABEL
 from ar_sdk.models.registry import DEFAULT_MODEL
 from ar_sdk.networks.detector import Detr
-from ar_sdk.segmentation.association import MIN_PIXELS, PATIENCE, Associator
+from ar_sdk.networks.embedder import Embedder
+from ar_sdk.refinement.refiner import Refiner
+from ar_sdk.segmentation.association import MIN_PIXELS, Association, Rules, as_mask
+from ar_sdk.segmentation.cutting import Cutter
 from ar_sdk.segmentation.motion import Motion, thumbnail
-from ar_sdk.segmentation.proposals import Detector, propose
-from ar_sdk.segmentation.tracks import MaskLogits, MaskTrack, Models, mask_bounds
+from ar_sdk.segmentation.patches import Patch
+from ar_sdk.segmentation.proposals import Detector, Proposal, propose
+from ar_sdk.segmentation.roster import Roster
+from ar_sdk.segmentation.tracks import MaskTrack, Models, follow
 
 HIDDEN = 0.3
 """An object that other objects leave less than this share of its mask is behind them."""
@@ -47,93 +54,133 @@ class Segmenter:
             model: What cuts the masks out: "fast", or a weight file, is our own network, and "precise" is SAM 2.1.
             detector: Takes a uint8 RGB frame and returns `Detection`s. The default is DETR.
             classes: Keep only these of the detector's labels, however small or still they are.
-            max_objects: The most ids that are given out, until `reset`.
+            max_objects: The most objects that are followed at one time.
             threshold: The score that a new object needs. Raising it drops small and still objects first.
             detect_every: Frames between the detector's runs. Raising it saves time, and finds arrivals later.
             verify, update, rescore: Turn off one of the paper's parts.
         """
         if not 1 <= max_objects <= MAX_LABEL or detect_every < 1:
             raise ValueError(f"max_objects must be from 1 to {MAX_LABEL}, and detect_every from 1 up.")
-        self._models = Models(str(model), device=device, threads=threads, runtime=runtime, color_order=color_order)
+        refiner = Refiner(model, device=device, threads=threads, runtime=runtime, color_order=color_order)
+        self._models = Models(refiner.spec)
         self.classes = {classes} if isinstance(classes, str) else set(classes or ())
         if detector is None:
             detector = Detr(self._models.device)
             if unknown := self.classes - set(detector.labels.values()):
                 known = ", ".join(sorted(set(detector.labels.values()) - {"N/A"}))
                 raise ValueError(f"The detector has no class {min(unknown)!r}. It knows: {known}.")
-        self._detect, self._associator = detector, Associator(self._models)
+        self.detector, self._embed = detector, Embedder(self._models.device)
         self.max_objects, self.threshold, self.detect_every = max_objects, threshold, detect_every
-        self.color_order, self.verify, self.update, self.rescore = (
-            self._models.refiner.color_order,
-            verify,
-            update,
-            rescore,
-        )
+        self.color_order, self.verify, self.update, self.rescore = refiner.color_order, verify, update, rescore
         self.reset()
 
     def reset(self) -> None:
         """Start a new video: ids start again from 1."""
-        self._associator.tracks.clear()
-        self._count, self._size = 0, (0, 0)
-        self._levels = Levels()
+        self._roster, self._levels, self._size = Roster(), Levels(), (0, 0)
         self._previous: np.ndarray | None = None
+        self._bystanders: list[Proposal] = []
+        self._warned = False
 
     def add(self, frame: Any, region: Any) -> int:
         """Follow the object in `region` of this frame, which is a box or a mask of the frame's size. Returns its id."""
-        if len(self._associator.tracks) >= self.max_objects:
-            raise ValueError(f"All {self.max_objects} ids are taken: raise max_objects.")
-        frame = as_frame(frame, self.color_order, self._levels)
-        return self._associator.begin(frame, self._associator.mask_of(frame, region), None)
+        return self._begin(frame, region, None)
 
     def correct(self, frame: Any, id: int, region: Any) -> None:
         """Learn object `id` afresh from `region` of this frame."""
-        frame, label = as_frame(frame, self.color_order, self._levels), self._track(id).label
-        self._associator.begin(frame, self._associator.mask_of(frame, region), label, id)
+        self._check(id)
+        self._begin(frame, region, id)
 
     def remove(self, id: int) -> None:
         """Leave object `id` out from now on."""
-        self._track(id).hidden = True
+        self._check(id)
+        if id in self._roster:
+            self._roster[id].removed = True
 
     def segment(self, frame: Any) -> Segmentation:
         """The objects in the video's next frame."""
-        frame = as_frame(frame, self.color_order, self._levels)
-        if self._count and frame.size != self._size:
+        frame, roster = as_frame(frame, self.color_order, self._levels), self._roster
+        if roster.now and frame.size != self._size:
             raise ValueError(f"This frame is {frame.size}, and the last was {self._size}: call reset() between videos.")
-        frame = as_frame(frame.rgb())
-        active = {id: track for id, track in self._associator.tracks.items() if track.absent_for < PATIENCE}
-        cuts = {id: cut for id, track in active.items() if (cut := track.follow(frame))}
-        self._associator.drop_duplicates(frame, cuts)
-        current, verified = thumbnail(frame), set[int]()
-        if self._count == 0 or (self._count - 1) % self.detect_every == 0:  # motion first shows in the second frame
-            motion = Motion(self._previous if self.rescore else None, current, frame.size)
-            proposals = propose(self._detect(frame.rgb()), motion, self.classes)
-            verified = self._associator.associate(frame, proposals, cuts, self.threshold, self.max_objects, self.verify)
-        self._previous, self._size, self._count = current, frame.size, self._count + 1
-        return self._merge(frame, cuts, verified)
+        frame, self._size = as_frame(frame.rgb()), frame.size
+        tracks = {id: each.track for id, each in roster.items() if each.visible and each.track}
+        patches, verified = dict[int, Patch](), set[int]()
+        for id, patch in zip(tracks, follow(self._models, frame, list(tracks.values())), strict=True):
+            if patch and patch.area >= MIN_PIXELS:
+                patches[id] = patch
+            roster[id].visible = id in patches
+        if self._detects(roster.now):
+            verified = self._associate(frame, patches)
+        if self.rescore and self._detects(roster.now + 1):
+            self._previous = thumbnail(frame)
+        found = self._merge(frame, patches, verified)
+        roster.advance()
+        return found
 
-    def _merge(self, frame: Frame, cuts: dict[int, MaskLogits], verified: set[int]) -> Segmentation:
+    def _detects(self, index: int) -> bool:
+        return index == 0 or (index - 1) % self.detect_every == 0  # motion first shows in the second frame
+
+    def _associate(self, frame: Frame, patches: dict[int, Patch]) -> set[int]:
+        motion = Motion(self._previous, thumbnail(frame), frame.size)
+        motion.discount(patches.values())
+        known = [each.box for each in patches.values()]
+        proposals = propose(self.detector(frame.rgb()), motion, self.classes, known, self._bystanders, self._roster.now)
+        rules = Rules(self.threshold, self.max_objects, self.verify)
+        association = Association(self._models, self._embed, self._roster, frame, patches, rules)
+        association.run(proposals)
+        self._bystanders = [each for each in proposals if all(each.box.iou(p.box) < 0.4 for p in patches.values())]
+        if association.turned_away and not self._warned:
+            self._warned = True
+            logging.getLogger(__name__).warning(
+                "There are more than %d objects in view, so some are left out: raise max_objects.", self.max_objects
+            )
+        return association.verified
+
+    def _merge(self, frame: Frame, patches: dict[int, Patch], verified: set[int]) -> Segmentation:
         """Give each pixel to one object, and let each track learn from what it is left with."""
-        labels, best = np.zeros(frame.size[::-1], np.uint8), np.zeros(frame.size[::-1], np.float32)
-        for id, cut in cuts.items():
-            wins = cut.logits > best[cut.place]
-            labels[cut.place][wins], best[cut.place][wins] = id, cut.logits[wins]
-        objects = []
-        for id in sorted(cuts):
-            track, mask = self._associator.tracks[id], labels == id
-            if track.hidden or np.count_nonzero(mask) < max(MIN_PIXELS, HIDDEN * np.count_nonzero(cuts[id].logits > 0)):
-                labels[mask] = 0
-                continue
-            track.settle(frame, mask)
-            if self.update:
-                track.learn(frame, mask, id in verified)
-            objects.append(Segment(id, mask_bounds(mask), cuts[id].score, track.label, labels))
+        roster, objects = self._roster, []
+        labels = np.zeros(frame.size[::-1], np.uint8 if roster.last_id <= MAX_LABEL else np.int32)
+        best = np.zeros(labels.shape, np.float32)
+        for id, patch in patches.items():
+            np.copyto(labels[patch.place], id, where=patch.logits > best[patch.place])
+            np.maximum(best[patch.place], patch.logits, out=best[patch.place])
+        for id, whole in sorted(patches.items()):
+            identity, own = roster[id], labels[whole.place] == id
+            patch = whole if np.count_nonzero(own) == whole.area else whole.only(own)
+            identity.visible = patch.area >= max(MIN_PIXELS, HIDDEN * whole.area)
+            if identity.visible and identity.track:
+                identity.track.settle(frame, patch, id in verified, self.update)
+                identity.box, identity.seen = patch.box, roster.now
+            if identity.visible and not identity.removed:
+                objects.append(Segment(id, patch.box, patch.score, identity.label, labels))
+            else:
+                labels[whole.place][own] = 0
         missing: dict[int, Reason] = {
-            id: "removed" if t.hidden else "out of sight" for id, t in self._associator.tracks.items()
+            id: "removed" if each.removed else "out of sight"
+            for id, each in roster.items()
+            if each.removed or not each.visible
         }
-        shown = {segment.id for segment in objects}
-        return Segmentation(labels, objects, {id: why for id, why in missing.items() if id not in shown})
+        return Segmentation(labels, objects, missing)
 
-    def _track(self, id: int) -> MaskTrack:
-        if id not in self._associator.tracks:
-            raise ValueError(f"There is no object {id!r}. The ids so far are {list(self._associator.tracks)}.")
-        return self._associator.tracks[id]
+    def _begin(self, frame: Any, region: Any, id: int | None) -> int:
+        frame, known = as_frame(frame, self.color_order, self._levels), self._roster.get(id or 0)
+        if self._roster.alive >= self.max_objects and not (known and known.visible and not known.removed):
+            raise ValueError(f"{self.max_objects} objects are in view already: remove one, or raise max_objects.")
+        if isinstance(region, Detection):
+            region = region.box if region.mask is None else region.mask
+        cutter = Cutter(self._models.sam, frame, [])
+        if np.ndim(region) < 2:
+            cut = cutter.cut(as_box(region, frame.size).intersection(Box(0, 0, *frame.size)))
+            if not cut.patch.area:
+                raise ValueError(f"No object was found in the box {region}: pass its mask instead.")
+        elif (mask := as_mask(region, frame)).any():
+            cut = cutter.adopt(Patch.of_mask(mask, 1.0))
+        else:
+            raise ValueError("The mask is empty: mark at least one of the object's pixels.")
+        (embedding,) = self._embed(frame, [cut.patch.box])
+        identity = self._roster.enrol(known.label if known else None, embedding, cut.patch.box, id)
+        identity.track, identity.given = MaskTrack(self._models, frame, cut), True
+        return identity.id
+
+    def _check(self, id: int) -> None:
+        if id not in range(1, self._roster.last_id + 1) or id == MAX_LABEL + 1:
+            raise ValueError(f"There is no object {id!r}. The last id given was {self._roster.last_id}.")

@@ -1,7 +1,8 @@
-"""One object's mask: the refiner finds its window, the appearance model scores it, and a network cuts it out."""
+"""Follows objects' masks: the refiner finds each window, the appearance model scores it, and a network cuts it out."""
 
-import copy
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,128 +10,169 @@ import torch
 from torch import Tensor
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.core.crops import paste_logits, reframe, resample
-from ar_sdk.core.frames import Frame, as_frame, mask_frame
+from ar_sdk.core.crops import reframe
+from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Prediction, Query
-from ar_sdk.engines.network import NetworkFeatures
+from ar_sdk.engines.loading import ModelSpec
+from ar_sdk.engines.network import NetworkEngine, NetworkFeatures
+from ar_sdk.engines.reviewed import ReviewedEngine
+from ar_sdk.engines.sam_backends import SamBackend
+from ar_sdk.models.registry import PRECISE
 from ar_sdk.models.weight_files import find_weights
 from ar_sdk.networks.storage import load_network
-from ar_sdk.refinement.refiner import Refiner
+from ar_sdk.segmentation.cutting import Cut, Cutter
 from ar_sdk.segmentation.memory import AppearanceMemory
-from ar_sdk.segmentation.propagation import MaskPropagation
-from ar_sdk.trackers.follower import Follower
+from ar_sdk.segmentation.patches import Patch, tidied
+from ar_sdk.segmentation.propagation import SIZE, Carried, MaskPropagation
 
-AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85))
-"""Shifts and a scale of the window round the first mask. Each is also taken from the mirrored frame."""
+AUGMENTATIONS = ((0, 0, 1), (0.2, 0.1, 1.2), (-0.15, -0.2, 0.85), (-0.2, 0.15, 1.1), (0.1, -0.15, 0.95))
+"""Shifts and a scale of the window round the first mask."""
 GUIDANCE = 3.0
 """How many of SAM's logits the appearance model's opinion is worth."""
-PERSISTENCE = 6.0
-"""How many of our network's logits the last frame's mask is worth."""
-CERTAIN = 20.0
+BIAS = 0.7
+"""Added to a followed mask's logits, which would otherwise wear away from frame to frame."""
+RECENTRE = 0.7
+"""A prediction whose IoU with its query is below this is made again from where it ended."""
+DAMPING = 0.7
+MEMORABLE = 0.6
+"""A mask of SAM's that scores this high becomes its recent memory."""
+COLOUR_RATES = (0.15, 0.5)
+"""The share of the object's colour histograms that a tracked mask takes, and a verified one."""
+MIN_PRESENCE, MIN_AGREEMENT = 0.3, 0.4
+"""An object is out of sight when both the network's presence and the flow's agreement are below these."""
 
-
-class MaskLogits(NamedTuple):
-    """An object's mask in one frame."""
-
-    logits: np.ndarray  # float32, over `place` in the frame
-    place: tuple[slice, slice]
-    score: float
-
-    @classmethod
-    def of_mask(cls, mask: np.ndarray, score: float) -> "MaskLogits":
-        x, y, w, h = cv2.boundingRect(mask.view(np.uint8))
-        place = slice(y, y + h), slice(x, x + w)
-        return cls(np.where(mask[place], np.float32(CERTAIN), np.float32(-CERTAIN)), place, score)
-
-    def mask(self, frame_size: tuple[int, int]) -> np.ndarray:
-        mask = np.zeros(frame_size[::-1], bool)
-        mask[self.place] = self.logits > 0
-        return mask
-
-
-def mask_bounds(mask: np.ndarray) -> Box:
-    return Box(*map(float, cv2.boundingRect(mask.view(np.uint8))))
+NetworkPrediction = Prediction[NetworkFeatures]
 
 
 class Models:
     """The weights that all of a segmenter's tracks share."""
 
-    def __init__(self, model: str, **settings: Any) -> None:
-        self.refiner = Refiner(model, **settings)
-        record, self.device = self.refiner.spec.record, self.refiner.spec.device
+    def __init__(self, spec: ModelSpec) -> None:
+        record, self.device, self._spec = spec.record, spec.device, spec
         self.uses_sam = record.kind == "sam" and record.interval == 1  # for every frame's mask
-        self.guide = Refiner(record.guide or model, **settings).engine
-        self.network = load_network(find_weights(record.guide or model)).to(self.device)
-        if not self.network.config.segmenter:
-            raise ValueError(f"{model} has no segmentation network: train it with `ar-sdk train --segmenter`.")
+        guide = spec.engine.network if isinstance(spec.engine, ReviewedEngine) else spec.engine
+        self.network = load_network(find_weights(record.guide or record.name)).to(self.device)
+        if not (isinstance(guide, NetworkEngine) and self.network.config.segmenter):
+            raise ValueError(f"{record.name} has no segmentation network: train it with `ar-sdk train --segmenter`.")
+        self.guide = guide
 
-    def tensors(self, prediction: Prediction[NetworkFeatures]) -> list[Tensor]:
-        """The crop, the keys and the fused features."""
-        crops, keys, fused = (torch.as_tensor(each, device=self.device) for each in prediction.features)
-        return [crops, keys.float(), fused.float()]
+    @cached_property
+    def sam(self) -> SamBackend:
+        spec = self._spec
+        engine = (
+            spec if spec.record.guide else ModelSpec(PRECISE.name, self.device, spec.threads, spec.runtime)
+        ).engine
+        assert isinstance(engine, ReviewedEngine)
+        return engine.sam.backend
 
-    def labels(self, mask: np.ndarray, prediction: Prediction[NetworkFeatures]) -> Tensor:
-        """The share of each feature cell in the prediction's window that the mask covers."""
-        side = prediction.features.keys.shape[-1]
-        cells = resample(mask_frame(mask), prediction.window, (side, side), 4)[..., 0]
-        return torch.tensor(cells[None] / 255, dtype=torch.float32, device=self.device)
+    def tensor(self, array: Any) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def sample(self, prediction: NetworkPrediction, patch: Patch) -> tuple[Tensor, Tensor]:
+        """The features of the prediction's window, and the share of each cell that the mask covers."""
+        keys = self.tensor(prediction.features.keys).float()
+        side = keys.shape[-1]
+        cells = cv2.resize(patch.over(prediction.window, 4 * side), (side, side), interpolation=cv2.INTER_AREA)
+        return keys, self.tensor(cells[None])
 
 
 class MaskTrack:
-    def __init__(
-        self, models: Models, frame: Frame, mask: np.ndarray, label: str | None, embedding: np.ndarray
-    ) -> None:
-        self.models, self.label, self.first_embedding = models, label, embedding
-        self.follower = Follower(copy.copy(models.refiner), roam=False)  # the detector is the better searcher
-        self.hidden = False  # removed by the caller, but still followed so that it is not discovered again
-        self.restart(frame, mask, embedding)
-        features, labels = [], []
-        for pixels, shape in ((frame, mask), (as_frame(frame.rgb()[:, ::-1]), np.ascontiguousarray(mask[:, ::-1]))):
-            box = mask_bounds(shape)
-            boxes = [
-                box._replace(x=box.x + x * box.w, y=box.y + y * box.h).scaled(scale) for x, y, scale in AUGMENTATIONS
-            ]
-            for prediction in models.guide.predict(pixels, [Query(each, self._template) for each in boxes]):
-                features.append(models.tensors(prediction)[1])
-                labels.append(models.labels(shape, prediction))
+    """What it takes to follow one object. The cut that it starts from has a memory."""
+
+    def __init__(self, models: Models, frame: Frame, cut: Cut) -> None:
+        assert cut.memory
+        self._models, self.memories = models, [cut.memory, cut.memory]  # SAM's: the first, and a recent one
+        self.box, self._velocity = cut.patch.box, (0.0, 0.0)
+        self.template = models.guide.template(frame, self.box)
+        self.propagation = MaskPropagation(frame, cut.patch)
+        self.prediction: NetworkPrediction | None = None  # this frame's
+        box = self.box
+        boxes = [box._replace(x=box.x + x * box.w, y=box.y + y * box.h).scaled(scale) for x, y, scale in AUGMENTATIONS]
+        predictions = models.guide.predict(frame, [Query(each, self.template) for each in boxes])
+        features, labels = zip(*(models.sample(each, cut.patch) for each in predictions), strict=True)
         self.memory = AppearanceMemory(torch.cat(features), torch.cat(labels))
 
-    def restart(self, frame: Frame, mask: np.ndarray, embedding: np.ndarray) -> None:
-        """Follow the object from this mask on, keeping its appearance model."""
-        self.box, self.embedding, self.absent_for = mask_bounds(mask), embedding, 0
-        self.follower.start(frame, self.box)
-        self._template = self.models.guide.template(frame, self.box)
-        self.settle(frame, mask)
+    @property
+    def expected(self) -> Box:
+        return self.box._replace(x=self.box.x + self._velocity[0], y=self.box.y + self._velocity[1])
 
-    def settle(self, frame: Frame, mask: np.ndarray) -> None:
-        """Take this as the frame's final mask. SAM has a memory of its own for that."""
-        self._propagation = None if self.models.uses_sam else MaskPropagation(frame, self.box, mask)
+    def moved_to(self, box: Box) -> None:
+        (x, y), (old_x, old_y) = box.centre, self.box.centre
+        self.box, self._velocity = box, (DAMPING * (x - old_x), DAMPING * (y - old_y))
 
-    def _predict(self, frame: Frame) -> Prediction[NetworkFeatures]:
-        return self.models.guide.predict(frame, [Query(self.box, self._template)])[0]
+    def restart(self, frame: Frame, cut: Cut) -> None:
+        """Follow the object from this better mask on, keeping its appearance model."""
+        self.box, self.memories[1], self.prediction = cut.patch.box, cut.memory or self.memories[1], None
+        self.template = self._models.guide.template(frame, self.box)
+        if cut.mended:
+            self.memories[0] = self.memories[1]
 
-    def follow(self, frame: Frame) -> MaskLogits | None:
-        models, refinement = self.models, self.follower.advance(frame).verdict
-        if refinement is None or refinement.prediction is None:
-            self.absent_for, self._propagation = self.absent_for + 1, None
-            return None
-        self.box, self.absent_for = refinement.box, 0
-        prediction = self._predict(frame)  # centred on the object, as the samples in memory are
-        crops, keys, fused = models.tensors(prediction)
-        scores = self.memory.scores(keys)
-        if models.uses_sam:
-            logits, window = models.refiner.engine.mask_logits(refinement.prediction), refinement.prediction.window
-            opinion = (GUIDANCE * (scores[0].clamp(0, 1) - 0.5)).cpu().numpy()
-            logits = logits + reframe(opinion, prediction.window, window, (len(logits), len(logits)))
-        else:
-            logits, window = models.network.segment_guided(crops, fused, scores)[0].cpu().numpy(), prediction.window
-            if self._propagation:
-                carried, window = self._propagation.into(frame, self.box)
-                logits = (
-                    reframe(logits, prediction.window, window, (len(carried), len(carried))) + PERSISTENCE * carried
-                )
-        return MaskLogits(*paste_logits(logits, window, frame.size), refinement.score)
+    def settle(self, frame: Frame, patch: Patch, verified: bool, learn: bool) -> None:
+        """Take this as the frame's final mask."""
+        self.box, prediction, self.prediction = patch.box, self.prediction, None
+        self.propagation.settle(frame, patch, learn * COLOUR_RATES[verified])
+        if learn:
+            prediction = prediction or self._models.guide.predict(frame, [Query(self.box, self.template)])[0]
+            self.memory.add(*self._models.sample(prediction, patch), verified)
 
-    def learn(self, frame: Frame, mask: np.ndarray, verified: bool) -> None:
-        prediction = self._predict(frame)
-        self.memory.add(self.models.tensors(prediction)[1], self.models.labels(mask, prediction), verified)
+
+def follow(models: Models, frame: Frame, tracks: Sequence[MaskTrack]) -> list[Patch | None]:
+    """Each track's mask in the next frame, or None if it is not there. The networks see all of them in one batch."""
+    if not tracks:
+        return []
+    boxes, predictions = _locate(models.guide, frame, tracks)
+    crops, keys, fused = (
+        torch.cat([models.tensor(each) for each in parts])
+        for parts in zip(*(each.features for each in predictions), strict=True)
+    )
+    scores = torch.cat([track.memory.scores(each[None].float()) for track, each in zip(tracks, keys, strict=True)])
+    for track, prediction in zip(tracks, predictions, strict=True):
+        track.prediction = prediction
+    if models.uses_sam:
+        patches = list(
+            map(_recalled, [models] * len(tracks), [frame] * len(tracks), tracks, boxes, scores.cpu().numpy())
+        )
+    else:
+        logits = models.network.segment_guided(crops, fused.float(), scores).cpu().numpy()
+        patches = [
+            _blended(frame, prediction, each, track.propagation.into(frame, box))
+            for track, box, prediction, each in zip(tracks, boxes, predictions, logits, strict=True)
+        ]
+    for track, patch in zip(tracks, patches, strict=True):
+        if patch and patch.area:
+            track.moved_to(patch.box)
+    return patches
+
+
+def _locate(
+    guide: NetworkEngine, frame: Frame, tracks: Sequence[MaskTrack]
+) -> tuple[list[Box], list[NetworkPrediction]]:
+    """Where each object is, at the size that it had, and a prediction that is centred there."""
+    boxes = [track.expected for track in tracks]
+    found = guide.predict(frame, [Query(box, track.template) for box, track in zip(boxes, tracks, strict=True)])
+    moved = [i for i, each in enumerate(found) if each.presence > 0.5 and 0 < each.box.iou(boxes[i]) < RECENTRE]
+    for i, again in zip(
+        moved, guide.predict(frame, [Query(found[i].box, tracks[i].template) for i in moved]), strict=True
+    ):
+        boxes[i], found[i] = Box.from_centre(*again.box.centre, *boxes[i][2:]), again
+    return boxes, found
+
+
+def _blended(frame: Frame, prediction: NetworkPrediction, logits: np.ndarray, carried: Carried) -> Patch | None:
+    if prediction.presence < MIN_PRESENCE and carried.agreement < MIN_AGREEMENT:
+        return None
+    logits = reframe(logits, prediction.window, carried.window, (SIZE, SIZE)) + carried.logits + BIAS
+    return Patch.of_logits(tidied(logits, (1,)), carried.window, frame.size, prediction.score)
+
+
+def _recalled(models: Models, frame: Frame, track: MaskTrack, box: Box, scores: np.ndarray) -> Patch | None:
+    """SAM's mask, with the appearance model's opinion added."""
+    box = box.scaled(1.3).intersection(Box(0, 0, *frame.size))
+    cut = Cutter(models.sam, frame, [box]).recall(box, track.memories) if min(box[2:]) >= 1 else None
+    if cut is None or not cut.patch.area:
+        return None
+    assert cut.memory and track.prediction
+    if (patch := cut.patch).score > MEMORABLE:
+        track.memories[1] = cut.memory
+    opinion = reframe(GUIDANCE * (scores.clip(0, 1) - 0.5), track.prediction.window, patch.box, patch.mask.shape[::-1])
+    return Patch(patch.logits + opinion, patch.box.x, patch.box.y, patch.score)

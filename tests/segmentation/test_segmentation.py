@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from ar_sdk import Detection, Segmenter
+from ar_sdk import Box, Detection, Segmenter
 from ar_sdk.core.crops import paste_mask
 from ar_sdk.core.frames import as_frame
 from ar_sdk.evaluation import masks
 from ar_sdk.io.images import read_image
-from ar_sdk.io.masks import read_labels
+from ar_sdk.io.masks import read_labels, write_mask
 from ar_sdk.networks import appearance
-from ar_sdk.segmentation import memory
+from ar_sdk.segmentation import memory, roster
+from ar_sdk.segmentation.cutting import plan_windows
 from ar_sdk.segmentation.motion import Motion, thumbnail
+from ar_sdk.segmentation.patches import Patch, mask_bounds
 from ar_sdk.segmentation.propagation import MaskPropagation
-from ar_sdk.segmentation.tracks import mask_bounds
+from ar_sdk.segmentation.proposals import covered, propose
 from tests.conftest import write_frames
 
 
@@ -73,9 +75,9 @@ class Oracle:
         return [Detection(mask_bounds(mask), 0.9, label, mask) for label, mask in self.masks if mask.any()]
 
 
-def with_disc(shot):
+def with_disc(shot, x=650, y=120, radius=45):
     pixels, (rows, columns) = shot.pixels.copy(), np.indices(shot.mask.shape)
-    disc = np.hypot(rows - 120, columns - 650) < 45
+    disc = np.hypot(rows - y, columns - x) < radius
     pixels[disc] = np.where((rows[disc] // 12 + columns[disc] // 12)[:, None] % 2, (240, 240, 40), (150, 20, 170))
     return pixels, disc
 
@@ -139,7 +141,7 @@ def test_the_command_on_real_video(shared, tmp_path, cli, model):
     )
     assert scores.tracks == 1 and scores.objects.mean() > 85
     x, y, w, h = mask_bounds(read_labels(tmp_path / "masks/00003.png") == 1)
-    assert rows[-1, :6].tolist() == [4, 1, x + 1, y + 1, w, h]
+    assert rows[-1, :6].tolist() == [4, 1, x + 1, y + 1, w, h] and rows[-1, 7:].tolist() == [3, -1, -1]  # a car
     assert read_image(tmp_path / "masks/00003.png").max((0, 1)).tolist() == [128, 0, 0]  # the DAVIS palette
 
 
@@ -152,7 +154,68 @@ def test_an_unknown_class_is_named(tmp_path, cli, shots):
 
 def test_propagation_carries_the_mask_with_its_object(shots):
     before, after = shots[4], shots[6]
-    carried, window = MaskPropagation(as_frame(before.pixels), before.box, before.mask).into(
-        as_frame(after.pixels), before.box
-    )
+    propagation = MaskPropagation(as_frame(before.pixels), Patch.of_mask(before.mask, 1.0))
+    carried, window, _ = propagation.into(as_frame(after.pixels), before.box)
     assert iou(paste_mask(carried, window, (854, 480)), after.mask) > max(iou(before.mask, after.mask) + 0.05, 0.85)
+
+
+def test_the_limit_bounds_the_objects_in_view_and_ids_go_on(shots, caplog, monkeypatch):
+    monkeypatch.setattr(roster, "PATIENCE", 1)
+    monkeypatch.setattr(roster, "MAX_ABSENT", 1)
+    oracle = Oracle()
+    segmenter, results = Segmenter(detector=oracle, classes="ball", max_objects=1, detect_every=1), []
+    segmenter._roster.last_id = 253
+    for x in (20, None, 834, None, 20):  # each leaves by one edge, and its like comes in by the other
+        pixels, disc = with_disc(shots[0], x or -99)
+        oracle.masks = [("ball", disc)] + [("ball", shots[0].mask)] * (len(results) == 0)
+        results.append(segmenter.segment(pixels))
+        if x is None:
+            segmenter.segment(pixels)
+        if x == 834:
+            assert iou(results[-1].labels == 256, disc) > 0.9 and segmenter._roster[254].track is None
+    assert [[each.id for each in found.objects] for found in results] == [[254], [], [256], [], [257]]
+    assert (results[0].labels.dtype, results[-1].labels.dtype) == (np.uint8, np.int32)
+    assert results[-1].missing == {256: "out of sight"} and caplog.text.count("raise max_objects") == 1
+
+
+@pytest.mark.parametrize("id", [254, 256, 65535])
+def test_a_mask_file_keeps_any_id(tmp_path, id):
+    write_mask(tmp_path / "a.png", labels := np.array([[0, id]]))
+    assert np.array_equal(read_labels(tmp_path / "a.png"), labels)
+    with pytest.raises(ValueError, match="65,535"):
+        write_mask(tmp_path / "a.png", labels + 65535)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_track_on_a_part_is_mended(shots, verify):
+    oracle, box = Oracle(), shots[0].box
+    segmenter = Segmenter(detector=oracle, verify=verify)
+    oracle.masks = [("fish", shots[0].mask & (np.arange(854) < box.x + 0.4 * box.w))]
+    segmenter.segment(shots[0].pixels)
+    oracle.masks = [("fish", shots[1].mask)]
+    assert (iou(segmenter.segment(shots[1].pixels).labels == 1, shots[1].mask) > 0.95) == verify
+
+
+def test_an_id_is_not_given_to_one_who_was_there_all_along(shots):
+    oracle, (alone, twin) = Oracle(), with_disc(shots[0], 540)
+    both, first = with_disc(shots[0]._replace(pixels=alone))
+    segmenter, ids = Segmenter(detector=oracle, max_objects=1, detect_every=1), []
+    for pixels, discs in ((both, [first, twin]), (both, [first, twin]), (alone, [twin]), (alone, [twin])):
+        oracle.masks = [("ball", each) for each in discs]
+        ids.append(segmenter.segment(pixels).labels[120, [650, 540]].tolist())
+    assert ids[1] == [1, 0] and ids[3] == [0, 2]
+
+
+def test_a_second_animal_is_prominent_and_a_still_crowd_is_not(shots):
+    animals = [Detection(Box(50, 150, 300, 300), 1, "horse"), Detection(Box(400, 250, 180, 180), 1, "horse")]
+    crowd = [Detection(Box(60 * i, 0, 110, 250), 1, "person") for i in range(12)]
+    motion = Motion(None, thumbnail(as_frame(shots[0].pixels)), (854, 480))
+    proposals = propose([*animals, *crowd, Detection(Box(600, 250, 230, 230), 1, "couch")], motion, None, [], [], 0)
+    assert [each.detection for each in proposals if each.score >= 0.3] == animals
+
+
+def test_ten_objects_share_two_windows_and_a_speck_gets_its_own():
+    boxes = [Box(80 * i, 50 + 20 * i, 50, 130) for i in range(10)]
+    windows = plan_windows(boxes, (854, 480))
+    assert len(windows) == 2 and all(max(covered(box, each) for each in windows) > 0.99 for box in boxes)
+    assert len(plan_windows([Box(x, 500, 20, 20) for x in (100, 1900, 3700)], (3840, 2160))) == 3
