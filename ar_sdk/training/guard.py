@@ -23,7 +23,7 @@ HARM = 2.0
 GOOD = 0.8
 """The IoU of a good tracker."""
 TRUSTS = torch.tensor([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
-PRIORS = torch.tensor([[1.0, 0.5], [1.0, 0.02], [0.1, 1.0]])
+PRIORS = torch.tensor([[1.0, 1.0], [1.0, 0.02], [0.1, 1.0]])
 """For auto, low and high: how often a rough tracker is drawn, and how often a good one."""
 TRUST_SHARES = torch.tensor([0.6, 0.2, 0.2])
 
