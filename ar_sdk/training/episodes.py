@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ar_sdk.core.boxes import Box
@@ -18,6 +19,8 @@ from ar_sdk.training.augment import Rng
 from ar_sdk.training.hosts import SIMULATIONS
 
 STRETCH = 150
+TRANSPOSED = 0.7
+"""The share of stretches that are shown on their side, where even video that the network was trained on is new to it."""
 
 
 class Episode(NamedTuple):
@@ -64,13 +67,16 @@ def record(policy: Policy, sequence: Sequence, results: list[Path], frames: int,
     files = [path for folder in results if (path := folder / f"{sequence.name}.txt").exists()]
     real = [(path.parent.name, _held(one_objects_boxes(read_annotations(path)))) for path in files]
     for start in range(0, max(len(truth) - STRETCH // 3, 1), STRETCH):
-        if not (own := truth[start : start + STRETCH])[0, 2] > 0:
+        pictures, order = (picture.pixels for picture in sequence.source(start)), [0, 1, 2, 3]
+        if rng.random() < TRANSPOSED:
+            pictures, order = (cv2.transpose(pixels) for pixels in pictures), [1, 0, 3, 2]
+        if not (own := truth[start : start + STRETCH, order])[0, 2] > 0:
             continue
-        runs = [_Run(name, boxes[start:]) for name, boxes in real if len(boxes) >= start + len(own)]
+        runs = [_Run(name, boxes[start:, order]) for name, boxes in real if len(boxes) >= start + len(own)]
         runs += [
             _Run(host.__name__, host(_held(own), rng), occluded, crowded) for host, occluded, crowded in SIMULATIONS
         ]
-        _replay(policy, (picture.pixels for picture in sequence.source(start)), own, runs, rng)
+        _replay(policy, pictures, own, runs, rng)
         for run in (run for run in runs if run.rows):
             columns = (np.array(each, np.float32) for each in zip(*run.rows, strict=True))
             yield Episode(sequence.name, run.tracker + ", occluded" * run.occluded, *columns)
