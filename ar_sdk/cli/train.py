@@ -86,8 +86,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--results", nargs="+", type=Path, default=[], metavar="DIR", help="real trackers' runs, as DIR/SEQUENCE.txt"
     )
-    parser.add_argument("--frames", type=positive, default=450, help="the most from each sequence (default: 450)")
-    parser.add_argument("--steps", type=positive, default=1500, help="steps of the fit (default: 1500)")
+    parser.add_argument("--frames", type=positive, default=300, help="the most from each sequence (default: 300)")
+    parser.add_argument("--steps", type=positive, default=1000, help="steps of the fit (default: 1000)")
     parser.add_argument("--seed", type=int, default=0)
     add_device(parser)
     parser.set_defaults(run=fit_guard)

@@ -25,6 +25,10 @@ FORMAT = "ar-sdk-guard/1"
 CUES, MEMORY, HIDDEN = 24, 12, 48
 SHAPES = {"read": (CUES + MEMORY, 3 * HIDDEN), "think": (HIDDEN, HIDDEN), "answer": (HIDDEN, 2 * MEMORY + 2)}
 TRUST_CUES = slice(-2, None)
+SIGNED_CUES = [0, 4, 5]
+"""The gap, and the two boxes' motion."""
+SCENE_CUES = [3, 14, 15, 17]
+"""The deviation, score, presence and size, whose usual levels tell one sequence from another."""
 OUTWARDS = (-1, -1, 1, 1)
 GATHER = np.stack([np.eye(4), np.roll(np.eye(4), 2, 1), np.full((4, 4), 0.25)], 2).reshape(4, 12).astype(np.float32)
 """Gives each side its own reading, the opposite side's and the mean of all four."""

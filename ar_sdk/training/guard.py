@@ -11,20 +11,30 @@ from tqdm import tqdm, trange
 
 from ar_sdk.datasets.sequences import find_sequences
 from ar_sdk.models.weight_files import find_weights, guard_path
-from ar_sdk.refinement.mixer import GATHER, MEMORY, SHAPES, TRUST_CUES, Mixer, write_mixer
+from ar_sdk.refinement.mixer import (
+    CUES,
+    GATHER,
+    MEMORY,
+    SCENE_CUES,
+    SHAPES,
+    SIGNED_CUES,
+    TRUST_CUES,
+    Mixer,
+    write_mixer,
+)
 from ar_sdk.refinement.refiner import Refiner
 from ar_sdk.training.episodes import Episode, record
 from ar_sdk.training.losses import overlaps
 
 EPISODES, WINDOW = 96, 30
 """Each step takes this many frames of this many episodes. The memory is carried on from step to step."""
-HARM = 2.0
-"""What a stretch loses is counted again, this many times over."""
 GOOD = 0.8
 """The IoU of a good tracker."""
 TRUSTS = torch.tensor([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
-PRIORS = torch.tensor([[1.0, 1.0], [1.0, 0.02], [0.1, 1.0]])
+PRIORS = torch.tensor([[1.0, 1.0], [1.0, 0.02], [0.05, 1.0]])
 """For auto, low and high: how often a rough tracker is drawn, and how often a good one."""
+HARMS = torch.tensor([1.0, 0.0, 4.0])
+"""For each, how many more times the IoU that a window loses is counted."""
 TRUST_SHARES = torch.tensor([0.6, 0.2, 0.2])
 
 
@@ -38,6 +48,17 @@ def run(mixer: Mixer, cues: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Ten
     return torch.stack(shares), torch.stack(scores), memory
 
 
+def _disguises(generator: torch.Generator) -> Tensor:
+    """A factor and an offset (2, EPISODES, 1, CUES) for each episode's cues.
+
+    Without them the mixer learns to recognise its few dozen sequences, and which way the network errs in each.
+    """
+    factors, offsets = torch.ones(EPISODES, 1, CUES), torch.zeros(EPISODES, 1, CUES)
+    factors[..., SIGNED_CUES] = torch.randn(EPISODES, 1, 1, generator=generator).sign()
+    offsets[..., SCENE_CUES] = torch.randn(EPISODES, 1, 4, generator=generator) * torch.tensor([0.25, 0.5, 0.5, 0.5])
+    return torch.stack([factors, offsets])
+
+
 def fit(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, np.ndarray]:
     generator = torch.Generator().manual_seed(seed)
     columns = list(zip(*episodes, strict=True))[2:]
@@ -49,25 +70,26 @@ def fit(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, np.ndar
 
     weights = {name: torch.randn(shape, generator=generator) / shape[0] ** 0.5 / 2 for name, shape in SHAPES.items()}
     mixer = Mixer(**{name: each.requires_grad_() for name, each in weights.items()}, gather=torch.from_numpy(GATHER))
-    optimiser = torch.optim.AdamW(weights.values(), 0.01, weight_decay=0.1)
+    optimiser = torch.optim.AdamW(weights.values(), 0.01, weight_decay=0.5)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps, pct_start=0.1)
     trusts = torch.multinomial(TRUST_SHARES, EPISODES, True, generator=generator)
     chosen, starts = torch.zeros(EPISODES, dtype=torch.long), torch.full((EPISODES,), len(cues))
-    memory = torch.zeros(EPISODES, 4, MEMORY)
+    memory, disguises = torch.zeros(EPISODES, 4, MEMORY), _disguises(generator)
     for _ in trange(steps, desc="fitting", mininterval=2):
         over = starts >= lengths[chosen]
         chosen = torch.where(over, torch.multinomial(chances[trusts], 1, generator=generator)[:, 0], chosen)
         starts, memory = starts * ~over, memory.detach() * ~over[:, None, None]
+        disguises = torch.where(over[:, None, None], _disguises(generator), disguises)
         frames = starts + torch.arange(WINDOW)[:, None]
         place = frames.clamp(max=len(cues) - 1), chosen
-        counted, given = known[place] & (frames < len(cues)), cues[place]
+        counted, given = known[place] & (frames < len(cues)), cues[place] * disguises[0] + disguises[1]
         given[..., TRUST_CUES] = TRUSTS[trusts, None].arcsinh()
         shares, scores, memory = run(mixer, given, memory)
         after = overlaps(coarse[place].lerp(found[place], shares), truth[place])[0]
         gains = ((after - before[place]) * counted).sum(0) / WINDOW
         misjudged = ((scores - before[place][..., None]).square().mean(2) * counted).mean()
         optimiser.zero_grad()
-        (HARM * (-gains).relu().mean() - gains.mean() + misjudged).backward()
+        ((HARMS[trusts] * (-gains).relu() - gains).mean() + misjudged).backward()
         torch.nn.utils.clip_grad_norm_(list(weights.values()), 0.1)
         optimiser.step()
         schedule.step()
