@@ -80,7 +80,7 @@ def register(commands: Commands) -> None:
     add_device(parser)
     parser.set_defaults(run=label)
 
-    parser = commands.add_parser("fit-guard", help="fit the guard to a network, on sequences that it has not seen")
+    parser = commands.add_parser("fit-guard", help="fit the guard to a network, on sequences with true boxes")
     parser.add_argument("data", nargs="+", type=Path, metavar="DATA", help="sequences with true boxes, as eval reads")
     parser.add_argument("--model", type=Path, required=True, help="a weight file; the guard is written beside it")
     parser.add_argument(

@@ -26,8 +26,7 @@ TRANSPOSED = 0.7
 class Episode(NamedTuple):
     """One tracker on one sequence: a row for each frame on which the mixer was asked. Boxes are corners."""
 
-    sequence: str
-    tracker: str
+    real: bool  # or simulated
     cues: np.ndarray
     coarse: np.ndarray
     found: np.ndarray
@@ -65,26 +64,24 @@ def record(policy: Policy, sequence: Sequence, results: list[Path], frames: int,
     """
     truth = sequence.boxes()[:frames]
     files = [path for folder in results if (path := folder / f"{sequence.name}.txt").exists()]
-    real = [(path.parent.name, _held(one_objects_boxes(read_annotations(path)))) for path in files]
+    real = [_held(one_objects_boxes(read_annotations(path))) for path in files]
     for start in range(0, max(len(truth) - STRETCH // 3, 1), STRETCH):
         pictures, order = (picture.pixels for picture in sequence.source(start)), [0, 1, 2, 3]
         if rng.random() < TRANSPOSED:
             pictures, order = (cv2.transpose(pixels) for pixels in pictures), [1, 0, 3, 2]
         if not (own := truth[start : start + STRETCH, order])[0, 2] > 0:
             continue
-        runs = [_Run(name, boxes[start:, order]) for name, boxes in real if len(boxes) >= start + len(own)]
-        runs += [
-            _Run(host.__name__, host(_held(own), rng), occluded, crowded) for host, occluded, crowded in SIMULATIONS
-        ]
+        runs = [_Run(True, boxes[start:, order]) for boxes in real if len(boxes) >= start + len(own)]
+        runs += [_Run(False, host(_held(own), rng), occluded, crowded) for host, occluded, crowded in SIMULATIONS]
         _replay(policy, pictures, own, runs, rng)
         for run in (run for run in runs if run.rows):
             columns = (np.array(each, np.float32) for each in zip(*run.rows, strict=True))
-            yield Episode(sequence.name, run.tracker + ", occluded" * run.occluded, *columns)
+            yield Episode(run.real, *columns)
 
 
 @dataclass
 class _Run:
-    tracker: str
+    real: bool
     boxes: np.ndarray
     occluded: bool = False
     crowded: bool = False

@@ -35,6 +35,8 @@ PRIORS = torch.tensor([[1.0, 1.0], [1.0, 0.02], [0.05, 1.0]])
 """For auto, low and high: how often a rough tracker is drawn, and how often a good one."""
 HARMS = torch.tensor([1.0, 0.0, 4.0])
 """For each, how many more times the IoU that a window loses is counted."""
+REAL = 3
+"""A real tracker is drawn this many times as often as a simulated one."""
 TRUST_SHARES = torch.tensor([0.6, 0.2, 0.2])
 
 
@@ -61,12 +63,13 @@ def _disguises(generator: torch.Generator) -> Tensor:
 
 def fit(episodes: Sequence[Episode], steps: int, seed: int) -> dict[str, np.ndarray]:
     generator = torch.Generator().manual_seed(seed)
-    columns = list(zip(*episodes, strict=True))[2:]
+    real, *columns = zip(*episodes, strict=True)
     cues, coarse, found, truth = (pad_sequence([torch.from_numpy(each) for each in column]) for column in columns)
     known = truth[..., 2] > truth[..., 0]
     truth, lengths = truth.nan_to_num(), torch.tensor([len(episode.cues) for episode in episodes])
     before = overlaps(coarse, truth)[0] * known
     chances = PRIORS[:, (before.sum(0) > GOOD * known.sum(0)).long()] / lengths.clamp(min=WINDOW).sqrt()
+    chances = chances * torch.where(torch.tensor(real), REAL, 1)
 
     weights = {name: torch.randn(shape, generator=generator) / shape[0] ** 0.5 / 2 for name, shape in SHAPES.items()}
     mixer = Mixer(**{name: each.requires_grad_() for name, each in weights.items()}, gather=torch.from_numpy(GATHER))
