@@ -20,7 +20,6 @@ from ar_sdk.engines.base import Query
 from ar_sdk.engines.network import NetworkEngine
 from ar_sdk.engines.torch_backend import TorchBackend
 from ar_sdk.models.registry import FAST
-from ar_sdk.models.weight_files import read_weights
 from tests.conftest import follow, loose
 
 
