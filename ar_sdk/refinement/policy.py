@@ -32,8 +32,6 @@ ABSENT = 0.3
 """The highest score of an object that was not found."""
 FIRST_SCORES: dict[Trust, float] = {"low": 0.6, "auto": 0.85, "high": 0.95}
 """What a tracker's IoU is taken to be before there is any evidence."""
-CROWD_SHARE = 0.5
-"""How much of its correction an object in a crowd gets: the mixer has met only simulated crowds."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +67,10 @@ class Policy:
             found, state.template = self.engine.review(frame, state.template, (yield Query(last.start, state.template)))
             return last.answer._replace(prediction=found, score=found.score)
 
-        prior = None if prior and crowd.is_taken(prior, coarse, neighbours) else prior
-        start, found = yield from search(Query(prior or coarse, state.template), coarse)
+        if state.crowded:  # a search from anywhere else may walk on to a neighbour
+            start, found = coarse, (yield Query(coarse, state.template))
+        else:
+            start, found = yield from search(Query(prior or coarse, state.template), coarse)
         found, state.template = self.engine.review(frame, state.template, found)
         present = _is_believed(found, coarse, MIN_PRESENCE if prior else NEW_PLACE_PRESENCE)
         own = present and not crowd.is_taken(found.box, coarse, neighbours)
@@ -96,11 +96,12 @@ class Policy:
         )
         last, state.sides = state.sides, state.sides.next(coarse, goal if usable(goal) else coarse)
         shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, state.crowded, self.trust))
-        caution = CROWD_SHARE if state.crowded else 1.0
-        moves = zip(coarse.corners, state.sides.found, shares, crowd.free_shares(coarse, neighbours), strict=True)
-        box = Box.from_corners(
-            *(theirs + caution * share * free * (ours - theirs) for theirs, ours, share, free in moves)
-        )
+        if state.crowded:
+            least = 0.0 if self.trust == "high" else crowd.least_share(found.score, state.coarse_score)
+            free = crowd.free_shares(coarse, neighbours)
+            shares = [crowd.CAUTION * max(share, least) * own for share, own in zip(shares, free, strict=True)]
+        moves = zip(coarse.corners, state.sides.found, shares, strict=True)
+        box = Box.from_corners(*(theirs + share * (ours - theirs) for theirs, ours, share in moves))
         return _confined(box, coarse) if usable(box) else coarse
 
     def weigh(self, state: ObjectState, cues: np.ndarray) -> list[float]:

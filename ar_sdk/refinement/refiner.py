@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
 import numpy as np
@@ -85,6 +86,9 @@ class _Base:
 
     def _judge(self, frame: Frame, boxes: Mapping[Any, Box]) -> list[Refinement]:
         policy, crowd = self.policy, np.array(list(boxes.values())) if self.guard and len(boxes) > 1 else None
+        for key, box in boxes.items():
+            if key not in self._objects and box.touches(frame.size):
+                self._objects[key] = replace(policy.begin(frame, box), crowded=len(boxes) > 1)
         decisions = [
             self._decision(policy, frame, key, box, [] if crowd is None else neighbours_of(index, crowd))
             for index, (key, box) in enumerate(boxes.items())
@@ -98,8 +102,6 @@ class _Base:
             if key in self._objects:
                 self._objects[key].last = None
             return Refinement.absent(coarse)
-        if key not in self._objects:
-            self._objects[key] = policy.begin(frame, coarse)
         state = self._objects[key]
         if self.guard:
             return (yield from policy.guarded(state, frame, coarse, neighbours))

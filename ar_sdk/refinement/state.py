@@ -49,4 +49,4 @@ class ObjectState:
     sides: Sides
     memory: np.ndarray  # the mixer's: what it has learned of this object's tracker
     coarse_score: float
-    crowded: bool = False  # whether it has ever had a neighbour
+    crowded: bool = False  # whether it has ever had a neighbour, or came unannounced among other objects

@@ -20,7 +20,7 @@ from ar_sdk.training.hosts import SIMULATIONS
 
 STRETCH = 150
 TRANSPOSED = 0.7
-"""The share of stretches that are shown on their side, where even video that the network was trained on is new to it."""
+"""The share of stretches that are shown on their side, where even its training video is new to the network."""
 
 
 class Episode(NamedTuple):

@@ -193,8 +193,15 @@ def test_an_answer_on_a_neighbour_is_not_taken():
 def test_the_prior_does_not_walk_on_to_a_neighbour():
     guard, other = Guard(), moved(START, 14)
     guard(START, answer(other))
-    guard(START, answer(START), neighbours=[other])
+    guard(START, answer(NEAR, score=0.5), neighbours=[moved(START, 60)])
+    guard(START, answer(moved(START, 30)))
     assert guard.engine.asked == [START]
+
+
+@pytest.mark.parametrize(("trust", "score", "share"), [("auto", 0.8, 0.45), ("auto", 0.95, 0.05), ("high", 0.8, 0.05)])
+def test_in_a_crowd_only_a_good_or_trusted_tracker_is_left_to_the_mixer(trust, score, share):
+    box = Guard(0.1, score, trust=trust)(START, answer(NEAR), neighbours=[moved(START, 80)]).box
+    assert box == pytest.approx(START.towards(NEAR, share))
 
 
 def test_a_side_that_a_neighbour_covers_stays_and_the_others_move_half_way():

@@ -187,6 +187,7 @@ def test_a_batch_gives_objects_that_are_apart_their_own_refiners_boxes(shots):
         pixels, keys = np.tile(shot.pixels, (24, 1, 1)), range(index, 2 * index + 10)
         boxes = {key: loose(shot.box._replace(y=shot.box.y + 480 * key)).scaled(1 + key / 30) for key in keys}
         many.remove(index - 1)
+        many.initialize(pixels, {key: box for key, box in boxes.items() if key not in many.ids})
         for key, box in many.refine(pixels, boxes).items():
             single = singles.setdefault(key, Refiner(runtime="onnx"))
             assert box == pytest.approx(single.refine(pixels, boxes[key]), abs=0.05)
