@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from ar_sdk.core.boxes import Box, as_box
 from ar_sdk.core.frames import as_frame
 from ar_sdk.core.levels import Levels
@@ -59,8 +61,10 @@ class MultiFollower(Generic[Id]):
     def advance(self, frame: Any) -> dict[Id, Tracked]:
         """Follow every object into this frame. One that is not seen gets the box where it is expected."""
         frame, engine = as_frame(frame, self.refiner.color_order, self._levels), self.refiner.engine
+        boxes = np.array([each.motion.box for each in self._objects.values()])
         decisions = [
-            each.advance(engine, frame, self.roam, partial(self._taken, each)) for each in self._objects.values()
+            each.advance(engine, frame, self.roam, partial(self._taken, each), _in_view(each.motion.box, boxes))
+            for each in self._objects.values()
         ]
         return dict(zip(self._objects, run_batched(engine, frame, decisions), strict=True))
 
@@ -84,6 +88,15 @@ class MultiFollower(Generic[Id]):
             else:
                 self._objects[key] = Pursuit(engine.template(frame, box), box)
         run_batched(engine, frame, [self._objects[key].place(frame, box, renewed) for key, box in checked.items()])
+
+
+def _in_view(box: Box, boxes: np.ndarray) -> float:
+    """The share of the box that its worst occluder leaves. Of two objects, the one that stands lower is in front."""
+    if len(boxes) == 1:
+        return 1.0
+    nearer = boxes[boxes[:, 1] + boxes[:, 3] > box.y + box.h]
+    shared = np.minimum(nearer[:, :2] + nearer[:, 2:], box.corners[2:]) - np.maximum(nearer[:, :2], box[:2])
+    return 1 - float(shared.clip(0).prod(1).max(initial=0)) / (box.w * box.h)
 
 
 class Follower(Tracking):

@@ -11,6 +11,8 @@ UNKNOWN = 1e9
 """The variance of a side that cannot be seen."""
 TYPICAL_CHANGE = 0.02
 """How much a given box's side changes, as a share of itself, over the square root of the frames since the last."""
+SETTLED = 5
+"""The corrections after which the velocity is known."""
 USUAL_RATE = 0.05
 """How quickly the usual size adapts."""
 
@@ -36,6 +38,11 @@ class Motion:
         self._agility = [1.0, 1.0]  # how much the given boxes' width and height change, beside the typical
         self._offsets = [0.0] * 4  # from the network's sides to the given box's, as shares of the box
 
+    @property
+    def can_coast(self) -> bool:
+        """Whether the velocity is known well enough to go by."""
+        return self._corrections >= SETTLED
+
     def place(self, box: Box, prediction: Prediction, frames: float) -> None:
         """Take a box that is given so many frames after the last, and what the network makes of it."""
         for axis in (0, 1) if math.isfinite(frames) else ():
@@ -57,7 +64,7 @@ class Motion:
     def move_to(self, box: Box, dynamics: Dynamics) -> None:
         """Take it that the object is at `box`, which has the predicted size, and not where it was predicted."""
         for axis in (0, 1):
-            self._velocity[axis] += dynamics.velocity_gain * (box[axis] - self.box[axis])
+            self._velocity[axis] += self._velocity_gain(dynamics) * (box[axis] - self.box[axis])
         self.box = box
 
     def steadied(self, box: Box) -> Box:
@@ -66,8 +73,7 @@ class Motion:
         return Box.from_centre(*box.centre, math.sqrt(box.w * self._usual[0]), math.sqrt(box.h * self._usual[1]))
 
     def correct(self, prediction: Prediction, weight: float, frame_size: tuple[int, int], dynamics: Dynamics) -> None:
-        self._corrections += 1
-        gain = max(dynamics.velocity_gain, 1 / (self._corrections + 0.5))  # at first nothing is known of the velocity
+        gain, self._corrections = self._velocity_gain(dynamics), self._corrections + 1
         centre, size = list(self.box.centre), list(self.box[2:])
         for axis in (0, 1):
             shift, growth = self._compare(axis, prediction, frame_size[axis], dynamics)
@@ -76,6 +82,9 @@ class Motion:
             self._usual[axis] *= (size[axis] / self._usual[axis]) ** USUAL_RATE
             self._velocity[axis] += weight * gain * shift
         self.box = Box.from_centre(*centre, *size)
+
+    def _velocity_gain(self, dynamics: Dynamics) -> float:
+        return max(dynamics.velocity_gain, 1 / (self._corrections + 1.5))  # at first nothing is known of the velocity
 
     def _compare(self, axis: int, prediction: Prediction, limit: int, dynamics: Dynamics) -> tuple[float, float]:
         """How far the centre should move along one axis, and how much the box should grow."""

@@ -76,15 +76,22 @@ class Pursuit:
         self.motion.place(box, prediction, frames)
         self._usual = min(_likeness(prediction), LIMITS.max_usual)
 
-    def advance(self, engine: Engine, frame: Frame, roam: bool, taken: Callable[[Box], bool]) -> Decision[Tracked]:
-        """Follow the object into this frame. `taken` tells whether another object is at a box."""
+    def advance(
+        self, engine: Engine, frame: Frame, roam: bool, taken: Callable[[Box], bool], in_view: float
+    ) -> Decision[Tracked]:
+        """Follow the object into this frame. `taken` tells whether another object is at a box.
+
+        `in_view` is the share of it that no other hides. The rest would drag it along with its occluder.
+        """
         self._since_renewal += 1
         dynamics = RENEWED if self._since_renewal <= RENEWAL_LASTS else ALONE
         guess = self.motion.predict(dynamics)
         if not dynamics.amodal:
             guess = self.motion.box = _centred_on(frame, guess)
         matched, correlation = match(frame, self._patch, guess)
-        guess, best = yield from self._choose(matched if correlation >= LIMITS.min_correlation else guess, guess)
+        weight = in_view**2 if dynamics is RENEWED and self.motion.can_coast else 1.0
+        matched = guess.towards(matched, weight) if correlation >= LIMITS.min_correlation else guess
+        guess, best = yield from self._choose(matched, guess)
         self.motion.move_to(guess, dynamics)
         self.gone = dynamics.amodal and has_left(frame, guess)
         steady = correlation >= LIMITS.steady_correlation and _is_something(best) and not self.unseen
@@ -92,7 +99,7 @@ class Pursuit:
             rival = yield from self._search(frame, guess, engine.search_windows, roam, taken)
             if rival and (best.score < LIMITS.min_score or _merit(rival) > _merit(best) + LIMITS.margin):
                 best, self.motion.box = rival, rival.box
-        verdict = self._conclude(engine, frame, best, dynamics)
+        verdict = self._conclude(engine, frame, best, dynamics, weight)
         return Tracked(verdict.box, guess, verdict)
 
     def _choose(self, matched: Box, expected: Box) -> Decision[tuple[Box, Prediction]]:
@@ -141,7 +148,9 @@ class Pursuit:
         again = yield Query(candidate.box, self.template)
         return again if self._is_sure(again) else None
 
-    def _conclude(self, engine: Engine, frame: Frame, best: Prediction, dynamics: Dynamics) -> Refinement:
+    def _conclude(
+        self, engine: Engine, frame: Frame, best: Prediction, dynamics: Dynamics, weight: float
+    ) -> Refinement:
         likeness, sure = _likeness(best), self._is_sure(best)
         reviewed, self.template = engine.review(frame, self.template, best)
         if reviewed is not best:  # a stronger model has the last word, though its presence is on another scale
@@ -151,7 +160,7 @@ class Pursuit:
         plausible = clear or likeness >= self._usual - LIMITS.max_shortfall
         seen = something and (sure or (plausible and not self.lost))
         if seen or (something and dynamics is ALONE):
-            self.motion.correct(best, min(best.score / LIMITS.sure_score, 1), frame.size, dynamics)
+            self.motion.correct(best, weight * min(best.score / LIMITS.sure_score, 1), frame.size, dynamics)
         if not dynamics.amodal and min((inside := self.motion.box.intersection(Box(0, 0, *frame.size)))[2:]) >= 1:
             self.motion.box = inside
         box = self.motion.box

@@ -56,6 +56,19 @@ def test_a_jerk_of_the_camera_is_followed_at_once(shots):
     assert tracked.coarse.iou(truth) > 0.8 and tracked.box.iou(truth) > 0.8
 
 
+def test_an_object_behind_another_keeps_its_course_when_the_picture_stops(shots):
+    def travel(nearer):
+        follower, pixels, box = MultiFollower(), shots[0].pixels, shots[0].box
+        follower.renew(pixels, {"fish": box})
+        for shift in range(5, 35, 5):
+            follower.advance(np.roll(pixels, shift, axis=1))
+        pixels, box = np.roll(pixels, 35, axis=1), box._replace(x=box.x + 35)
+        follower.renew(pixels, {"fish": box, "other": box.scaled(2 if nearer else 0.5)})
+        return [follower.advance(pixels)["fish"].box.centre[0] for _ in range(3)][-1] - box.centre[0]
+
+    assert travel(nearer=True) > 10 > 5 > abs(travel(nearer=False))
+
+
 @pytest.mark.parametrize("box", [(5, 5, 0.01, 0.01), (-1e6, 9, 2e6, 1), (-9e5, -9e5, 2e6, 2e6), (850, 470, 90, 90)])
 def test_a_box_of_any_shape_can_be_followed(shots, box):
     follower = MultiFollower()
