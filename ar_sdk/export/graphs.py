@@ -127,7 +127,7 @@ def package_graphs() -> None:
     for old in packaged("").glob("resnet*.onnx"):
         old.unlink()
     current = CONFIGS["fast"]
-    for config in (current, replace(current, backbone="resnet16-slim"), Config(), Config(backbone="resnet16-thin")):
+    for config in (current, replace(current, backbone="resnet16-thin"), Config(), Config(backbone="resnet16-thin")):
         network = build(config).eval().requires_grad_(False)
         for step in INPUTS:
             graph = export_step(network, step, weights=False)

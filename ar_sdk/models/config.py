@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 Design = Literal["fast", "paper"]
-Backbone = Literal["resnet16-slim", "resnet16-thin", "resnet16", "resnet18", "resnet34", "resnet50"]
-"""resnet16 is ResNet-18 without its second block. The thin one has a 5 x 5 stem, and fewer channels in each block.
-The slim one is the thin one with half the channels in its stem."""
+Backbone = Literal["resnet16-thin", "resnet16", "resnet18", "resnet34", "resnet50"]
+"""resnet16 is ResNet-18 without its second block. The thin one has a 5 x 5 stem, and fewer channels in each block."""
 Correlation = Literal["pixel", "depthwise", "naive"]
 
 WINDOW = 2.0

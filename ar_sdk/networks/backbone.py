@@ -56,13 +56,13 @@ class ResNet(nn.Module):
 
     def __init__(self, name: Backbone) -> None:
         super().__init__()
-        family, thin = name.partition("-")[0], "-" in name
-        stem, first = 5 if thin else 7, 32 if name.endswith("-slim") else 64
+        family, thin = name.removesuffix("-thin"), name.endswith("-thin")
+        stem = 5 if thin else 7
         block = Bottleneck if name == "resnet50" else partial(BasicBlock, thin=thin)
-        self.channels = (64, 256, 512, 1024) if block is Bottleneck else (first, 64, 128, 256)
+        self.channels = (64, 256, 512, 1024) if block is Bottleneck else (64, 64, 128, 256)
         self.register_buffer("mean", 255 * torch.tensor(MEAN), persistent=False)
         self.register_buffer("gain", 1 / (255 * torch.tensor(DEVIATION)), persistent=False)
-        self.conv1, self.bn1 = nn.Conv2d(3, first, stem, 2, stem // 2, bias=False), nn.BatchNorm2d(first)
+        self.conv1, self.bn1 = nn.Conv2d(3, 64, stem, 2, stem // 2, bias=False), nn.BatchNorm2d(64)
         self.layer1, self.layer2, self.layer3 = (
             nn.Sequential(block(inputs, outputs, stride), *(block(outputs, outputs, 1) for _ in range(depth - 1)))
             for inputs, outputs, stride, depth in zip(

@@ -62,28 +62,6 @@ def prune(wide: ResNet, thin: ResNet, crops: Tensor) -> None:
 
 
 @torch.no_grad()
-def halve_stem(thin: ResNet, slim: ResNet, crops: Tensor) -> None:
-    """Give `slim` the best half of `thin`'s stem, and fit the first block to them."""
-    with recording(thin) as seen:
-        thin.eval()(crops)
-    old, new = thin.get_submodule("layer1.0"), slim.get_submodule("layer1.0")
-    assert isinstance(old, BasicBlock) and isinstance(new, BasicBlock)
-    pooled = seen[old.conv1]
-    kept = _choose(pooled, torch.eye(pooled.shape[1]), slim.conv1.out_channels)
-    state = thin.state_dict()
-    state |= {name: t[kept] for name, t in state.items() if name.startswith(("conv1", "bn1")) and t.ndim}
-    slim.load_state_dict({name: t for name, t in state.items() if name != "layer1.0.conv1.weight"}, strict=False)
-    _refit(new.conv1, pooled[:, kept], old.conv1(pooled))
-    shortcut, norm = new.downsample.children()
-    assert isinstance(shortcut, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-    _refit(shortcut, pooled[:, kept], pooled)
-    variance, mean = torch.var_mean(_rows(shortcut(pooled[:, kept])), 0)
-    norm.load_state_dict(
-        {"weight": variance.sqrt(), "bias": mean, "running_mean": mean, "running_var": variance}, strict=False
-    )
-
-
-@torch.no_grad()
 def round_kernels(conv: nn.Conv2d, inputs: Iterable[Tensor], levels: int) -> None:
     """Round each kernel to whole steps of its largest weight over `levels`.
 

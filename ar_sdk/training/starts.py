@@ -1,6 +1,5 @@
 """The weights that a run starts from: random, ImageNet's or a weight file's, pruned if the backbone is to be thin."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -13,7 +12,7 @@ from ar_sdk.networks.alpha_refine import Network, build
 from ar_sdk.networks.backbone import ResNet
 from ar_sdk.networks.storage import load_network
 from ar_sdk.training.batches import Batches
-from ar_sdk.training.compression import halve_stem, prune
+from ar_sdk.training.compression import prune
 
 IMAGENET = {
     "resnet16": "timm/resnet18.tv_in1k",
@@ -21,10 +20,7 @@ IMAGENET = {
     "resnet34": "timm/resnet34.a1_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
 }
-PRUNED_FROM: dict[Backbone, tuple[Backbone, Callable[[ResNet, ResNet, torch.Tensor], None]]] = {
-    "resnet16-thin": ("resnet16", prune),
-    "resnet16-slim": ("resnet16-thin", halve_stem),
-}
+PRUNED_FROM: dict[Backbone, Backbone] = {"resnet16-thin": "resnet16"}
 PRUNING_CROPS = 200
 CHANGEABLE = ("backbone", "templates", "deviations", "mask_width")
 """What a run takes from the weights that it starts from, and yet may change."""
@@ -36,7 +32,7 @@ def networks(config: Config, start: str, batches: Batches, resumed: bool) -> tup
     if start == "random" or (resumed and (start == "imagenet" or config.backbone not in PRUNED_FROM)):
         return network, None
     if start == "imagenet":
-        name: Backbone = "resnet16" if config.backbone in PRUNED_FROM else config.backbone
+        name = PRUNED_FROM.get(config.backbone, config.backbone)
         backbone, weights = ResNet(name), load_file(download(IMAGENET[name]) / "model.safetensors")
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
         network.backbone = _pruned(backbone, name, config.backbone, batches)
@@ -48,17 +44,16 @@ def networks(config: Config, start: str, batches: Batches, resumed: bool) -> tup
     if not resumed:
         _graft(source, network)
         network.backbone = _pruned(source.backbone, source.config.backbone, config.backbone, batches)
-    return network, source if source.config.backbone == "resnet16" != config.backbone else None
+    return network, source if source.config.backbone != config.backbone else None
 
 
 def _pruned(backbone: ResNet, name: Backbone, wanted: Backbone, batches: Batches) -> ResNet:
     if wanted == name:
         return backbone
-    if wanted not in PRUNED_FROM:
+    if PRUNED_FROM.get(wanted) != name:
         raise ValueError(f"A {name} backbone cannot become a {wanted} one: leave out --backbone")
-    wider, step = PRUNED_FROM[wanted]
-    step(_pruned(backbone, name, wider, batches), narrow := ResNet(wanted), _crops(batches))
-    return narrow
+    prune(backbone, thin := ResNet(wanted), _crops(batches))
+    return thin
 
 
 def _graft(source: Network, network: Network) -> None:

@@ -190,7 +190,7 @@ class Trainer:
             pin_memory=cuda,
         )
         descend: Callable[[Batch], Tensor] = partial(self._descend, objective)
-        if cuda and phase == 1 and self.processes == 1:
+        if cuda and phase == 1 and self.processes == 1 and self.recipe.reuse > 1:  # else the data is the limit
             descend = CapturedStep(descend)
         replay = Replay(self.recipe.reuse, self.recipe.seed)
         bar = tqdm(desc=f"phase {phase}", initial=self.step - start, total=steps, disable=self.rank > 0, mininterval=2)

@@ -43,7 +43,7 @@ def test_the_int8_graph_belongs_to_the_packaged_weights_and_to_no_others(shots, 
 
 
 @pytest.mark.parametrize(
-    ("backbone", "segmenter"), [("resnet16", True), ("resnet16-slim", True), ("resnet16-slim", False)]
+    ("backbone", "segmenter"), [("resnet16", True), ("resnet16-thin", True), ("resnet16-thin", False)]
 )
 def test_what_train_usually_writes_runs_from_a_packaged_graph(backbone, segmenter, tmp_path, shots):
     torch.manual_seed(0)
@@ -106,7 +106,7 @@ def test_an_export_is_kept_for_the_next_run_where_the_cache_can_be_written(tmp_p
 
 def test_the_recent_template_is_renewed_from_sure_predictions_and_the_trusted_one_stays(tmp_path, shots):
     torch.manual_seed(0)
-    save_network(build(replace(CONFIGS["fast"], backbone="resnet16-slim")), path := tmp_path / "net.safetensors")
+    save_network(build(replace(CONFIGS["fast"], backbone="resnet16-thin")), path := tmp_path / "net.safetensors")
     engine, (first, later) = Refiner(path, "cpu").engine, (as_frame(shots[i].pixels) for i in (0, 9))
     template = start = engine.template(first, shots[0].box)
     (found,) = engine.predict(later, [Query(shots[9].box, template)])

@@ -180,7 +180,7 @@ def test_an_orthogonal_step_descends_about_equally_in_every_direction(shape):
 def test_training_under_torchrun_learns(data, tmp_path, shots):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     command = ["-m", "ar_sdk", "train", data, "--out", tmp_path, *TINY, "--steps", "90", "--rate", "0.005"]
-    options = shlex.split("--backbone resnet16-slim --segmenter-steps 2 --device cpu")
+    options = shlex.split("--backbone resnet16-thin --segmenter-steps 2 --device cpu")
     subprocess.run([*torchrun, *command, *options], check=True, cwd=tmp_path)
     figures = json.loads((tmp_path / "held-out.json").read_text())
     assert figures["corner"] > figures["coarse"] + 0.03
@@ -288,7 +288,7 @@ def test_a_grown_network_starts_where_the_old_one_was_and_learns_to_read_its_rec
     old = Config(backbone="resnet16-thin", crop=64, width=16)
     torch.manual_seed(1)
     save_network(source := build(old).eval(), tmp_path / "old.safetensors")
-    config = replace(old, backbone="resnet16-slim", templates=2, deviations=True, mask_width=32)
+    config = replace(old, templates=2, deviations=True, mask_width=32)
     recipe = trainer.Recipe({data: 1}, 2, objects=8, start=str(tmp_path / "old.safetensors"), workers=0, device="cpu")
     run = trainer.Trainer(config, recipe, tmp_path)
     batch = run.batches[99]
