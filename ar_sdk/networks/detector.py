@@ -17,6 +17,8 @@ from ar_sdk.networks import hub
 NAME = "facebook/detr-resnet-50"
 AREA = 384 * 683
 """Frames are resized to this many pixels."""
+REDUCED, AMPLE = 2 / 3, 64
+"""Reducing the sides by this factor halves the time. It is done if that leaves each object so many pixels a side."""
 RENAMES = {
     r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
     r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
@@ -46,10 +48,11 @@ class Detr:
         self.model.to(memory_format=torch.channels_last).bbox_predictor.float()  # bfloat16 would round boxes by pixels
         self.model.bbox_predictor.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
 
-    def __call__(self, frame: np.ndarray) -> list[Detection]:
-        """Every query's best guess for a uint8 RGB frame."""
+    def __call__(self, frame: np.ndarray, smallest: float = 0) -> list[Detection]:
+        """Every query's best guess for a uint8 RGB frame. `smallest` is the side of the least object that matters."""
         height, width = frame.shape[:2]
         scale = (AREA / (height * width)) ** 0.5
+        scale *= REDUCED if smallest * scale * REDUCED >= AMPLE else 1
         size = max(round(width * scale), 32), max(round(height * scale), 32)
         return self.detect([frame], size)[0]
 

@@ -50,7 +50,7 @@ class Rules(NamedTuple):
 
 
 class Association:
-    """The work of one frame on which the detector ran. It changes `patches`, the frame's masks by id, in place."""
+    """The checks of one frame's tracks. It changes `patches`, the frame's masks by id, in place."""
 
     def __init__(
         self, models: Models, embed: Embedder, roster: Roster, frame: Frame, patches: dict[int, Patch], rules: Rules
@@ -68,6 +68,8 @@ class Association:
     def run(self, proposals: list[Proposal]) -> None:
         proposals = self._described(proposals)
         matches = self._match(proposals)
+        for identity, match in matches.items():
+            identity.meets(each.embedding for each in proposals if each.box.iou(match.box) < NEW)
         taken = list(matches.values())
         rest = [each for each in proposals if each not in taken and each.score >= self._rules.threshold]
         missed = self._missed(matches)
@@ -81,6 +83,16 @@ class Association:
         self._drop_strays(proposals)
         for proposal in rest:
             self._discover(proposal)
+
+    def review(self, identity: Identity) -> None:
+        """Have SAM's memory check one object, on a frame with no proposals."""
+        assert identity.track
+        self._wanted.append(box := self._reach(identity))
+        cut = self._cutter.recall(box, identity.track.memories)
+        if cut and cut.patch.area >= MIN_PIXELS:
+            self._place(identity, cut)
+        elif self._is_at_edge(self._patches[identity.id].box):  # elsewhere it takes the detector's word too
+            self._lose(identity)
 
     def _described(self, proposals: list[Proposal]) -> list[Proposal]:
         """The proposals that could matter, embedded in one batch: the prominent, and the best few for each object."""
@@ -133,13 +145,14 @@ class Association:
                     possible = max(overlaps) <= 0.5 and self._is_elsewhere(identity, proposal, likeness)
                 if possible and not _is_bystander(identity, proposal):
                     support = 0.1 * (proposal.detection.label == identity.label) + 0.2 * identity.visible
-                    yield overlap + likeness + 0.5 * proposal.detection.confidence + support, identity, proposal
+                    yield overlap + 2 * likeness + 0.5 * proposal.detection.confidence + support, identity, proposal
 
     def _is_elsewhere(self, identity: Identity, proposal: Proposal, likeness: float) -> bool:
         """Whether a proposal away from the object's last place is that object."""
         distance = math.dist(identity.box.centre, proposal.box.centre) / max(*identity.box[2:], *proposal.box[2:])
-        doubt = min(distance / 2 + (proposal.detection.label != identity.label), 1)
-        if likeness <= _needed(identity, doubt) or not self._may_move(identity, proposal):
+        growth = abs(math.log(max(proposal.box[2:]) / max(identity.box[2:])))
+        doubt = min(distance / 2 + growth + (proposal.detection.label != identity.label), 1)
+        if likeness <= max(_needed(identity, doubt), identity.rival) or not self._may_move(identity, proposal):
             return False
         if identity.visible:  # then what the track follows has to be less like it
             return likeness > self._likeness(identity, self._patches[identity.id]) + MARGIN
@@ -149,8 +162,11 @@ class Association:
         return identity.likeness(self._embed(self._frame, [patch.box])[0])
 
     def _has_left(self, identity: Identity) -> bool:
-        (width, height), (left, top, right, bottom) = self._frame.size, identity.box.corners
-        return not identity.visible and min(left, top, width - right, height - bottom) < 3
+        return not identity.visible and self._is_at_edge(identity.box)
+
+    def _is_at_edge(self, box: Box) -> bool:
+        (width, height), (left, top, right, bottom) = self._frame.size, box.corners
+        return min(left, top, width - right, height - bottom) < 3
 
     def _missed(self, matches: dict[Identity, Proposal]) -> dict[Identity, Box]:
         """Where SAM is to look for objects that the detector did not see. They take turns."""
@@ -163,11 +179,12 @@ class Association:
             and each not in matches
             and not (self._models.uses_sam if each.visible else self._has_left(each))
         ]
-        frame, chosen = Box(0, 0, *self._frame.size), sorted(waiting, key=lambda each: (not each.visible, each.checked))
-        return {
-            each: (self._patches[each.id].box if each.visible else each.box).scaled(1.3).intersection(frame)
-            for each in chosen[:RECALLS]
-        }
+        chosen = sorted(waiting, key=lambda each: (not each.visible, each.checked))
+        return {each: self._reach(each) for each in chosen[:RECALLS]}
+
+    def _reach(self, identity: Identity) -> Box:
+        assert identity.track
+        return identity.track.reach.intersection(Box(0, 0, *self._frame.size))
 
     def _cut(self, proposal: Proposal, expected: Patch | None = None, memories: Sequence[SamMemory] = ()) -> Cut:
         if proposal.detection.mask is None:
@@ -219,8 +236,13 @@ class Association:
         """Whether other objects' masks leave no room in the box for one more."""
         return sum(int(each.within(box).sum()) for each in self._patches.values()) > 0.7 * box.w * box.h
 
+    def _is_part(self, proposal: Proposal) -> bool:
+        """Whether it is a doubtful detection on an object that is followed, such as a shoe taken for a skateboard."""
+        boxes = (each.box.scaled(1.2) for each in self._patches.values())
+        return proposal.detection.confidence < SURE and any(covered(proposal.box, box) > 0.5 for box in boxes)
+
     def _discover(self, proposal: Proposal) -> None:
-        if self._is_hidden(proposal.box):
+        if self._is_hidden(proposal.box) or self._is_part(proposal):
             return
         if self._roster.alive >= self._rules.max_objects:
             self.turned_away = True

@@ -1,5 +1,6 @@
 """Who is who in a video: the ids, what each object looks like, and which objects are being followed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,12 +32,17 @@ class Identity:
     track: MaskTrack | None = None
     visible: bool = True
     usual: float = 1.5  # the likeness that its verified sightings have had
+    rival: float = 0.0  # the most that any other object beside it has had
     given: bool = False  # by the caller, who may have meant a part
     removed: bool = False  # by the caller. It is still followed, so that it is not discovered again
 
     def likeness(self, embedding: np.ndarray) -> float:
         """Equation 2's sum of two cosines."""
         return float(embedding @ (self.first + self.latest))
+
+    def meets(self, others: Iterable[np.ndarray]) -> None:
+        """Take the embeddings of the objects beside it. Among its like it has to look more like itself to be known."""
+        self.rival = max([self.rival, *map(self.likeness, others)])
 
     def resembles(self, embedding: np.ndarray) -> None:
         self.usual, self.latest = (self.usual + min(self.likeness(embedding), MAX_USUAL)) / 2, embedding

@@ -1,8 +1,9 @@
 """The public segmenter: tracking, verification, discovery and memory updates, one frame a call."""
 
 import logging
+import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from ar_sdk.segmentation.tracks import MaskTrack, Models, follow
 
 HIDDEN = 0.3
 """An object that other objects leave less than this share of its mask is behind them."""
+MAX_DRIFT, REVIEW_EVERY = 0.25, 6
+"""Between the detector's runs, SAM checks a mask whose log area has changed this much, once in so many frames at most."""
 
 
 class Segmenter:
@@ -79,7 +82,7 @@ class Segmenter:
         self._roster, self._levels, self._size = Roster(), Levels(), (0, 0)
         self._previous: np.ndarray | None = None
         self._bystanders: list[Proposal] = []
-        self._warned = False
+        self._warned, self._next_review = False, 0
 
     def add(self, frame: Any, region: Any) -> int:
         """Follow the object in `region` of this frame, which is a box or a mask of the frame's size. Returns its id."""
@@ -110,6 +113,8 @@ class Segmenter:
             roster[id].visible = id in patches
         if self._detects(roster.now):
             verified = self._associate(frame, patches)
+        elif self.verify and not self._models.uses_sam and roster.now >= self._next_review:
+            self._review(frame, patches, {id: tracks[id].drift(patch) for id, patch in patches.items()})
         if self.rescore and self._detects(roster.now + 1):
             self._previous = thumbnail(frame)
         found = self._merge(frame, patches, verified)
@@ -119,13 +124,29 @@ class Segmenter:
     def _detects(self, index: int) -> bool:
         return index == 0 or (index - 1) % self.detect_every == 0  # motion first shows in the second frame
 
+    def _association(self, frame: Frame, patches: dict[int, Patch]) -> Association:
+        rules = Rules(self.threshold, self.max_objects, self.verify)
+        return Association(self._models, self._embed, self._roster, frame, patches, rules)
+
+    def _review(self, frame: Frame, patches: dict[int, Patch], drifts: dict[int, float]) -> None:
+        """Of the tracks that may have gone wrong, check the one with the most pixels at stake."""
+        if doubted := [id for id, drift in drifts.items() if drift > MAX_DRIFT]:
+            worst = max(doubted, key=lambda id: drifts[id] * patches[id].area)
+            self._association(frame, patches).review(self._roster[worst])
+            self._next_review = self._roster.now + REVIEW_EVERY
+
+    def _detect(self, frame: Frame, followed: list[Box]) -> Iterable[Detection]:
+        """Beside large subjects nothing small is prominent, so DETR can then look at a smaller picture."""
+        if isinstance(self.detector, Detr) and followed and not self.classes:
+            return self.detector(frame.rgb(), min(math.sqrt(box.w * box.h) for box in followed))
+        return self.detector(frame.rgb())
+
     def _associate(self, frame: Frame, patches: dict[int, Patch]) -> set[int]:
         motion = Motion(self._previous, thumbnail(frame), frame.size)
         motion.discount(patches.values())
         known = [each.box for each in patches.values()]
-        proposals = propose(self.detector(frame.rgb()), motion, self.classes, known, self._bystanders, self._roster.now)
-        rules = Rules(self.threshold, self.max_objects, self.verify)
-        association = Association(self._models, self._embed, self._roster, frame, patches, rules)
+        proposals = propose(self._detect(frame, known), motion, self.classes, known, self._bystanders, self._roster.now)
+        association = self._association(frame, patches)
         association.run(proposals)
         self._bystanders = [each for each in proposals if all(each.box.iou(p.box) < 0.4 for p in patches.values())]
         if association.turned_away and not self._warned:

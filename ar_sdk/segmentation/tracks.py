@@ -1,5 +1,6 @@
 """Follows objects' masks: the refiner finds each window, the appearance model scores it, and a network cuts it out."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -83,6 +84,7 @@ class MaskTrack:
         assert cut.memory
         self._models, self.memories = models, [cut.memory, cut.memory]  # SAM's: the first, and a recent one
         self.box, self._velocity = cut.patch.box, (0.0, 0.0)
+        self._checked = cut.patch  # the last mask that was not the track's own
         self.template = models.guide.template(frame, self.box)
         self.propagation = MaskPropagation(frame, cut.patch)
         self.prediction: NetworkPrediction | None = None  # this frame's
@@ -96,6 +98,18 @@ class MaskTrack:
     def expected(self) -> Box:
         return self.box._replace(x=self.box.x + self._velocity[0], y=self.box.y + self._velocity[1])
 
+    @property
+    def reach(self) -> Box:
+        """Where the whole object should be, even if its mask has shrunk to one end of it."""
+        (w, h), old = self.box[2:], self._checked.box
+        return Box.from_centre(
+            *self.box.centre, max(1.3 * w, 1.5 * old.w - 0.5 * w), max(1.3 * h, 1.5 * old.h - 0.5 * h)
+        )
+
+    def drift(self, patch: Patch) -> float:
+        """How much the mask has grown or shrunk since it was checked, which is the best sign that it has gone wrong."""
+        return abs(math.log(patch.area / self._checked.area))
+
     def moved_to(self, box: Box) -> None:
         (x, y), (old_x, old_y) = box.centre, self.box.centre
         self.box, self._velocity = box, (DAMPING * (x - old_x), DAMPING * (y - old_y))
@@ -103,7 +117,7 @@ class MaskTrack:
     def restart(self, frame: Frame, cut: Cut) -> None:
         """Follow the object from this better mask on, keeping its appearance model."""
         self.box, self.memories[1], self.prediction = cut.patch.box, cut.memory or self.memories[1], None
-        self.template = self._models.guide.template(frame, self.box)
+        self.template, self._checked = self._models.guide.template(frame, self.box), cut.patch
         if cut.mended:
             self.memories[0] = self.memories[1]
 
