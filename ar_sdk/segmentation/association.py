@@ -69,7 +69,7 @@ class Association:
         proposals = self._described(proposals)
         matches = self._match(proposals)
         for identity, match in matches.items():
-            identity.meets(each.embedding for each in proposals if each.box.iou(match.box) < NEW)
+            identity.meets(each.embedding for each in proposals if each.box.iou(match.box) < 0.4)
         taken = list(matches.values())
         rest = [each for each in proposals if each not in taken and each.score >= self._rules.threshold]
         missed = self._missed(matches)

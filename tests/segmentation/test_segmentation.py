@@ -10,7 +10,7 @@ from ar_sdk.io.images import read_image
 from ar_sdk.io.masks import read_labels, write_mask
 from ar_sdk.networks import appearance
 from ar_sdk.segmentation import memory, roster
-from ar_sdk.segmentation.cutting import plan_windows
+from ar_sdk.segmentation.cutting import Cutter, plan_windows
 from ar_sdk.segmentation.motion import Motion, thumbnail
 from ar_sdk.segmentation.patches import Patch, mask_bounds
 from ar_sdk.segmentation.propagation import MaskPropagation
@@ -219,3 +219,25 @@ def test_ten_objects_share_two_windows_and_a_speck_gets_its_own():
     windows = plan_windows(boxes, (854, 480))
     assert len(windows) == 2 and all(max(covered(box, each) for each in windows) > 0.99 for box in boxes)
     assert len(plan_windows([Box(x, 500, 20, 20) for x in (100, 1900, 3700)], (3840, 2160))) == 3
+
+
+def test_sam_checks_a_mask_that_shrinks_between_detections(shots):
+    oracle, calls = Oracle(), []
+    segmenter = Segmenter(detector=oracle, detect_every=100)
+    sam = segmenter._models.sam
+    segmenter._models.sam = lambda step, *inputs: calls.append((index, step)) or sam(step, *inputs)
+    for index, shot in enumerate(shots[:7]):
+        oracle.masks, pixels = [("fish", shot.mask)], shot.pixels.copy()
+        edge = round(shot.box.centre[0]) * (index >= 4)
+        pixels[:, :edge] = 90
+        labels = segmenter.segment(pixels).labels
+    assert [index for index, step in calls if step == "attend"] == [4]
+    assert iou(labels == 1, shot.mask & (np.arange(854) >= edge)) > 0.8
+
+
+def test_a_remembered_part_gives_way_to_the_whole_in_the_box(shots):
+    pixels, disc = with_disc(shots[0], *shots[0].box.centre, 30)
+    cutter = Cutter(Segmenter(detector=Oracle())._models.sam, as_frame(pixels), [shots[0].box])
+    part = cutter.adopt(Patch.of_mask(disc, 1.0))
+    whole = cutter.cut(shots[0].box, part.patch, [part.memory] * 2)
+    assert whole.patch.iou(Patch.of_mask(shots[0].mask, 1.0)) > 0.8
