@@ -29,7 +29,7 @@ from ar_sdk.segmentation.tracks import MaskTrack, Models, follow
 HIDDEN = 0.3
 """An object that other objects leave less than this share of its mask is behind them."""
 MAX_DRIFT, REVIEW_EVERY = 0.25, 6
-"""Between the detector's runs, SAM checks a mask whose log area has changed this much, once in so many frames at most."""
+"""Between detections, SAM checks a mask whose log area has changed this much, once in so many frames at most."""
 
 
 class Segmenter:
