@@ -26,7 +26,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, help="the file to write, in the same format; - prints it")
     parser.add_argument("--scores", type=Path, metavar="CSV", help="also write each new box's score and review rank")
     options.add_pictures(parser)
-    options.add_model(parser)
+    options.add_model(parser, trust=False)
     parser.set_defaults(run=run)
 
 

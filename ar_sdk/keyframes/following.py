@@ -8,6 +8,7 @@ import numpy as np
 
 from ar_sdk.core.boxes import Box
 from ar_sdk.engines.base import Engine, Prediction, Query
+from ar_sdk.keyframes.flow import Patch, cut_patch, motion
 from ar_sdk.keyframes.views import View
 from ar_sdk.refinement.batching import Decision, run_batched
 
@@ -20,8 +21,12 @@ RECENTRE = 0.6
 """A prediction whose IoU with its query is below this is made again from where it ended."""
 MOMENTUM = 0.6
 WIDER = 1.6
-COLUMNS = 10
-"""A sighting is the box's left, top, right and bottom, the deviation of each, the score and the presence."""
+SIZE_PULL, SIZE_REACH = 0.7, 15
+"""Within SIZE_REACH frames of a keyframe, the search is drawn this far to the straight line's size, and beyond them
+less. Left to itself, a box that has lost a part of the object never gets it back."""
+COLUMNS = 15
+"""A sighting is the box's left, top, right and bottom, the deviation of each, the score, the presence, and the
+optical flow's `motion` since the step before."""
 
 
 def merit(prediction: Prediction) -> float:
@@ -35,8 +40,9 @@ class Sweep:
     """One object's way across a gap of `length` steps. Its first step is on the keyframe that it starts from."""
 
     def __init__(self, box: Box, goal: Box | None, length: int) -> None:
-        self.box, self.goal, self.length = box, goal, length
+        self.box, self.origin, self.goal, self.length = box, box, goal, length
         self.template = None
+        self._patch: Patch | None = None
         self._velocity, self._rows, self._unsure = (0.0, 0.0), array("d"), 0
 
     def __len__(self) -> int:
@@ -72,11 +78,13 @@ class Sweep:
         usable = math.isfinite(sum(best.box)) and min(best.box.w, best.box.h) >= 1
         box = view.outwards(best.box) if usable else guess
         deviations = view.deviations(best.deviations) if usable else box[2:] * 2
-        self._rows.extend((*box.corners, *deviations, best.score * usable, best.presence * usable))
         if not starting:
             self._move(guess.towards(blind, 0.5), box, merit(best))
             if merit(best) >= SEARCH_SCORE:
                 self.template = engine.remember(self.template, best)
+        before, self._patch = self._patch, cut_patch(view, self.box)
+        flow = motion(before, self._patch) if before else (0,) * 5
+        self._rows.extend((*box.corners, *deviations, best.score * usable, best.presence * usable, *flow))
 
     def _elsewhere(self, guess: Box) -> Box:
         """A wider window, or, once the object has been lost for a while, a place on the way to the goal."""
@@ -91,6 +99,10 @@ class Sweep:
         (x, y), gain = self.box.centre, MOMENTUM * (not self._unsure or score < SEARCH_SCORE)
         self._velocity = gain * (x - old_x), gain * (y - old_y)
         self._unsure = 0 if score >= SEARCH_SCORE else self._unsure + 1
+        if self.goal:
+            step = len(self)
+            line = Box.from_centre(x, y, *self.origin.towards(self.goal, step / self.length)[2:])
+            self.box = self.box.towards(line, SIZE_PULL / max(min(step, self.length - step) / SIZE_REACH, 1))
 
 
 def advance(engine: Engine, view: View, sweeps: Sequence[tuple[Sweep, Box | None]]) -> None:

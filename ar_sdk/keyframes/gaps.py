@@ -36,8 +36,8 @@ class Gap(Generic[Id]):
     last: Box | None
     bend: np.ndarray = field(default_factory=lambda: np.array(UNKNOWN_BEND))
     """How far the centre and the size would stray over this gap, in box sizes, if they turned as they do nearby."""
-    covered: float = 0.0
-    """The largest share of its straight line's box that another object's covers, in any frame."""
+    covered: list[float] = field(default_factory=list)
+    """For each frame so far, the largest share of its straight line's box that another object's covers."""
     frame_size: tuple[int, int] = field(init=False)
     forward: Sweep = field(init=False)
     backward: Sweep = field(init=False)
@@ -92,7 +92,7 @@ def cross(engine: Engine, frames: Iterable[Frame], gaps: Iterable[Gap]) -> Itera
             _go_back(engine, store, [gap for gap in ended if gap.last])
             for gap in ended:
                 yield gap
-                del gap.forward, gap.backward  # with their templates, they would add up over a long video
+                del gap.forward, gap.backward, gap.covered  # with their templates, they would add up over a long video
             ended = []
         store.trim(min((gap.start for gap in crossing + ended if gap.last), default=index + 1))
         if not (waiting or crossing):
@@ -108,7 +108,7 @@ def _note_crossings(gaps: Sequence[Gap], index: int) -> None:
     for row, (gap, box) in enumerate(zip(gaps, lines, strict=True)):
         shared = (np.minimum(high, high[row]) - np.maximum(low, low[row])).clip(0).prod(1)
         shared[row] = 0
-        gap.covered = max(gap.covered, shared.max() / (box.w * box.h))
+        gap.covered.append(shared.max() / (box.w * box.h))
 
 
 def _go_back(engine: Engine, store: Store, gaps: Sequence[Gap]) -> None:
