@@ -73,7 +73,7 @@ def _occlude(pictures: list[np.ndarray], truth: np.ndarray, rng: np.random.Gener
 def _hide(pictures: list[np.ndarray], truth: np.ndarray, rng: np.random.Generator) -> None:
     """Cover the object or the whole frame with a colour or with noise, in some frames or in all."""
     first, last = sorted(rng.integers(0, len(truth), 2)) if rng.random() < 0.6 else (0, len(truth))
-    scale, colour = rng.choice([1.1, 1.5, 1000]), rng.choice([0, 128, rng.integers(256)])
+    scale, colour = float(rng.choice([1.1, 1.5, 1000])), rng.choice([0, 128, rng.integers(256)])
     cover = rng.integers(0, 256, pictures[0].shape, np.uint8) if rng.random() < 0.25 else 0 * pictures[0] + colour
     for pixels, box in zip(pictures[first:last], truth[first:last], strict=True):
         left, top, right, bottom = (max(round(side), 0) for side in Box(*box).scaled(scale).corners)
