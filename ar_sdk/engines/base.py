@@ -38,6 +38,7 @@ class Prediction(Generic[Features]):
     window: Box
     features: Features
     deviations: tuple[float, ...]  # the expected absolute error of the left, top, right and bottom, in pixels
+    authority: float = 0.0  # from 0 to 1: how far a model stronger than the network vouches for `box`
 
 
 class Engine(ABC, Generic[Template, Features]):

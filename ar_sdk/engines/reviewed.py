@@ -65,6 +65,7 @@ class ReviewedTemplate(NamedTuple):
     sam: SamTemplate
     schedule: Schedule
     age: int = 0  # the frames since the last renewal
+    authority: float = 0.0  # SAM's at the last review, which the network's answers inherit
 
 
 def _ramp(value: float, ends: tuple[float, float]) -> float:
@@ -121,7 +122,8 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
         return trusted._replace(network=network, sam=self.sam.pair(trusted.sam, other.sam))
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction]:
-        return self.network.predict(frame, [Query(box, template.network) for box, template in queries])
+        found = self.network.predict(frame, [Query(box, template.network) for box, template in queries])
+        return [replace(each, authority=query.template.authority) for each, query in zip(found, queries, strict=True)]
 
     def review(
         self, frame: Frame, template: ReviewedTemplate, prediction: Prediction
@@ -139,7 +141,8 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
         answer, weight = _combine(prediction, second, template.sam.outlined)
         found = _is_found(prediction) and _is_found(second)
         idle = found and answer.box.iou(prediction.box) > _between(IDLE, template.sam.outlined)
-        template = template._replace(schedule=schedule.reviewed(start, self.interval, idle))
+        answer.authority = weight * template.sam.outlined
+        template = template._replace(schedule=schedule.reviewed(start, self.interval, idle), authority=answer.authority)
         if min(weight, _ramp(second.score, SAM_SCORES)) >= RENEWAL_WEIGHT and template.age >= RENEWAL_FRAMES:
             network = self.network.renew(template.trusted, frame, answer.box)
             template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)

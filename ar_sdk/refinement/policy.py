@@ -10,7 +10,7 @@ from ar_sdk.core.crops import crop
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.models.config import WINDOW
-from ar_sdk.refinement import crowd
+from ar_sdk.refinement import authority, crowd
 from ar_sdk.refinement.batching import Decision
 from ar_sdk.refinement.mixer import MEMORY, OUTWARDS, Mixer, Sides, Trust, read_cues
 from ar_sdk.refinement.search import MIN_PRESENCE, motion_prior, search, usable
@@ -96,6 +96,10 @@ class Policy:
         )
         last, state.sides = state.sides, state.sides.next(coarse, goal if usable(goal) else coarse)
         shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, state.crowded, self.trust))
+        state.lead = authority.next_lead(state.lead, found, coarse)
+        if overruled := authority.overruling(state.lead, state.coarse_score):
+            shares = [share + overruled * (1 - share) for share in shares]
+            state.coarse_score += overruled * (found.box.iou(coarse) - state.coarse_score)
         if state.crowded:
             least = 0.0 if self.trust == "high" else crowd.least_share(found.score, state.coarse_score)
             free = crowd.free_shares(coarse, neighbours)

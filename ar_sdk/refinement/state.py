@@ -8,6 +8,7 @@ import numpy as np
 from ar_sdk.core.boxes import Box
 from ar_sdk.core.results import Branch
 from ar_sdk.engines.base import Prediction
+from ar_sdk.refinement import authority
 from ar_sdk.refinement.mixer import Sides
 
 
@@ -50,3 +51,4 @@ class ObjectState:
     memory: np.ndarray  # the mixer's: what it has learned of this object's tracker
     coarse_score: float
     crowded: bool = False  # whether it has ever had a neighbour, or came unannounced among other objects
+    lead: float = authority.LEADS[0]  # SAM's over the tracker

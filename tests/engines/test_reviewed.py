@@ -113,3 +113,10 @@ def test_an_object_that_sam_misses_is_absent_unless_the_network_is_sure(shots):
 def test_sam_missing_a_box_that_it_could_not_outline_does_not_make_it_absent(shots):
     scene = Scene(shots[0], presence=0.1, outlined=0.0)
     assert scene.review(score=0.7).presence == 1 and scene.review(score=0.5).presence == 0.1
+
+
+@pytest.mark.parametrize("outlined", [0.0, 1.0])
+def test_the_networks_boxes_inherit_sams_authority_over_an_outlined_object(shots, outlined):
+    scene = Scene(shots[0], outlined=outlined)
+    assert scene.sure.authority == 0 and scene.review().authority == outlined
+    assert scene.engine.predict(scene.frame, [Query(scene.box, scene.template)])[0].authority == outlined
