@@ -119,7 +119,7 @@ class Bench:
         yield self.compare("refine, enlarged to 4K", self.refining(clips=[large]), "refine", self.refining())
 
     def busy(self) -> Iterator[Timing]:
-        """What matters here is the 99th percentile beside the median."""
+        """What matters here is the 99th percentile beside the median. Torch is no baseline: it all but stops."""
         host, refining = ResNet("resnet18").eval().requires_grad_(False), self.refining()
 
         def after_host() -> float:
@@ -129,7 +129,9 @@ class Bench:
         yield self.compare("refine, in turn with a torch host", after_host, "refine", self.refining())
         for case, count in (("one core busy", 1), ("every core busy", self.refiner.spec.threads)):
             with _rivals(count):
-                row = self._beside_baseline(f"refine, {case}", self.refining())
+                row = self.compare(
+                    f"refine, {case}", self.refining(), "the same on one thread", self.refining(threads=1)
+                )
             yield row
 
     def start(self) -> Iterator[Timing]:
