@@ -97,7 +97,7 @@ class Policy:
         last, state.sides = state.sides, state.sides.next(coarse, goal if usable(goal) else coarse)
         shares = self.weigh(state, read_cues(last, state.sides, found, frame.size, state.crowded, self.trust))
         state.lead = authority.next_lead(state.lead, found, coarse)
-        if overruled := authority.overruling(state.lead, state.coarse_score):
+        if self.trust != "high" and (overruled := authority.overruling(state.lead, state.coarse_score)):
             shares = [share + overruled * (1 - share) for share in shares]
             state.coarse_score += overruled * (found.box.iou(coarse) - state.coarse_score)
         if state.crowded:

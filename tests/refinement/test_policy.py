@@ -215,3 +215,13 @@ def test_a_pin_keeps_what_is_known_of_the_tracker():
     guard(START, answer(NEAR))
     state = guard.policy.begin(as_frame(guard.picture()), pinned := moved(START, 5), guard.state)
     assert state.template[:2] == (pinned, START) and state.coarse_score == pytest.approx(0.42) and state.memory.all()
+
+
+@pytest.mark.parametrize(
+    ("trust", "authority", "overruled"), [("auto", 1, True), ("auto", 0, False), ("high", 1, False)]
+)
+def test_sam_overrules_the_mixer_unless_the_tracker_is_trusted(trust, authority, overruled):
+    guard, found = Guard(share=0.0, trust=trust), answer(START._replace(h=44.0))
+    found.authority = authority
+    boxes = [guard(START, found).box for _ in range(10)]
+    assert boxes[-1] == pytest.approx(found.box if overruled else START)
