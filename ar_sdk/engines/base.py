@@ -64,12 +64,8 @@ class Engine(ABC, Generic[Template, Features]):
     def review(
         self, frame: Frame, template: Template, prediction: Prediction[Features]
     ) -> tuple[Prediction[Features], Template]:
-        """A second opinion on the frame's best prediction, found or not. Call it once a frame, before `remember`."""
+        """A second opinion on the frame's best prediction, found or not. Call it once a frame."""
         return prediction, template
-
-    def remember(self, template: Template, prediction: Prediction[Features]) -> Template:
-        """The template for later frames, given that `prediction` found the object. By default it stays as it is."""
-        return template
 
     @abstractmethod
     def mask_logits(self, prediction: Prediction[Features]) -> np.ndarray:

@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 DIM = 180
 """A crop whose brightest value is below this is brightened until it reaches it."""
-RENEW_AFTER = 4
-RENEW_SCORE = 0.7
-"""The recent template is renewed once it is this many frames old, from a prediction that scores this high."""
 FRESH_SHARE = 0.7
 """How much of a renewed template is the fresh view, where the network takes only one."""
 
@@ -73,7 +70,6 @@ class NetworkFeatures(NamedTuple):
 
 class NetworkTemplate(NamedTuple):
     views: np.ndarray  # (C, GRID, GRID) for the trusted view and then, if the network takes one, for the recent view
-    age: int = 0  # the frames since the recent view was taken
 
 
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -92,18 +88,16 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
             pixels = cv2.convertScaleAbs(pixels, alpha=DIM / peak)
         return pixels, window
 
-    def _view(self, prediction: Prediction[NetworkFeatures], box: Box) -> np.ndarray:
-        return self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]
-
-    def _with_recent(self, template: NetworkTemplate, view: np.ndarray) -> NetworkTemplate:
-        return NetworkTemplate(np.concatenate([template.views[: len(view)], view]))
-
     def template(self, frame: Frame, box: Box) -> NetworkTemplate:
+        """The recent view starts as a copy. It is never cut round the network's own answers, which made it drift."""
         (prediction,) = self.predict(frame, [Query(box, self._blank)])
-        return NetworkTemplate(np.concatenate([self._view(prediction, box)] * self._views))
+        view = self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]
+        return NetworkTemplate(np.concatenate([view] * self._views))
 
     def pair(self, trusted: NetworkTemplate, other: NetworkTemplate) -> NetworkTemplate:
-        return trusted if self._views == 1 else self._with_recent(trusted, np.split(other.views, 2)[0])
+        if self._views == 1:
+            return trusted
+        return NetworkTemplate(np.concatenate([np.split(each.views, 2)[0] for each in (trusted, other)]))
 
     def renew(self, trusted: NetworkTemplate, frame: Frame, box: Box) -> NetworkTemplate:
         """`trusted` with a view of `box`, which a better model vouches for. A network with one view gets a blend."""
@@ -111,11 +105,6 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
         if self._views > 1:
             return self.pair(trusted, fresh)
         return NetworkTemplate(trusted.views + FRESH_SHARE * (fresh.views - trusted.views))
-
-    def remember(self, template: NetworkTemplate, prediction: Prediction[NetworkFeatures]) -> NetworkTemplate:
-        if self._views == 1 or template.age < RENEW_AFTER or prediction.score < RENEW_SCORE:
-            return template._replace(age=template.age + 1)
-        return self._with_recent(template, self._view(prediction, prediction.box))
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
         backend = self.backend

@@ -148,11 +148,6 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
             template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)
         return answer, template
 
-    def remember(self, template: ReviewedTemplate, prediction: Prediction) -> ReviewedTemplate:
-        if isinstance(prediction.features, SamFeatures | SamQuestion):
-            return template
-        return template._replace(network=self.network.remember(template.network, prediction))
-
     def mask_logits(self, prediction: Prediction) -> np.ndarray:
         if isinstance(prediction.features, SamQuestion):
             prediction = self.sam.answer(prediction.features)

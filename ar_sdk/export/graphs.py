@@ -38,13 +38,13 @@ class _Whole(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         crops, reference = inputs
-        found = self.network.locate(crops, reference)
+        found = self.network.locate(crops, reference.repeat(1, self.network.config.templates, 1, 1))
         middle = torch.zeros_like(found.boxes) + 0.5 + torch.tensor([-1, -1, 1, 1]) / (2 * WINDOW)
         return (
             found.boxes,
             found.scores,
             self.network.segment(crops, found.fused),
-            self.network.pool(found.keys, middle).repeat(1, self.network.config.templates, 1, 1),
+            self.network.pool(found.keys, middle),
         )
 
 
@@ -118,7 +118,7 @@ def export_step(network: Network, step: str, *, weights: bool = True) -> onnx.Mo
 def export_whole(network: Network) -> onnx.ModelProto:
     """The graph that `ar-sdk export` writes: see `_Whole`."""
     examples = _examples(network)
-    inputs = {name: examples[name] for name in INPUTS["locate"]}
+    inputs = {"crops": examples["crops"], "reference": examples["reference"][:, : network.key_channels]}
     return _trace(_Whole(network), inputs, ["boxes", "scores", "masks", "as_reference"])
 
 

@@ -80,8 +80,6 @@ class Sweep:
         deviations = view.deviations(best.deviations) if usable else box[2:] * 2
         if not starting:
             self._move(guess.towards(blind, 0.5), box, merit(best))
-            if merit(best) >= SEARCH_SCORE:
-                self.template = engine.remember(self.template, best)
         before, self._patch = self._patch, cut_patch(view, self.box)
         flow = motion(before, self._patch) if before else (0,) * 5
         self._rows.extend((*box.corners, *deviations, best.score * usable, best.presence * usable, *flow))

@@ -8,7 +8,7 @@ from ar_sdk.models.config import WINDOW
 MARGIN = 0.1
 """How much better a box has to fit a neighbour than its own object, in IoU, to count as the neighbour's."""
 CAUTION = 0.5
-"""How much of its correction an object in a crowd gets."""
+"""How much of its correction an object gets while it has a neighbour."""
 FAIR, CLOSE = 0.85, 0.93
 """The IoUs of a tracker that gets all of `least_share`, and of one that gets none."""
 
@@ -26,7 +26,7 @@ def is_taken(box: Box, own: Box, neighbours: list[Box]) -> bool:
 
 def least_share(score: float, coarse_score: float) -> float:
     """The mixer has met only simulated crowds, and moves a real detector's boxes too little."""
-    return score * min(max((CLOSE - coarse_score) / (CLOSE - FAIR), 0.0), 1.0)
+    return CAUTION * score * min(max((CLOSE - coarse_score) / (CLOSE - FAIR), 0.0), 1.0)
 
 
 def free_shares(box: Box, neighbours: list[Box]) -> list[float]:

@@ -75,8 +75,6 @@ class Policy:
         present = _is_believed(found, coarse, MIN_PRESENCE if prior else NEW_PLACE_PRESENCE)
         own = present and not crowd.is_taken(found.box, coarse, neighbours)
         box = self._mix(state, frame, coarse, found, neighbours) if own else coarse
-        if own:
-            state.template = self.engine.remember(state.template, found)
         score = found.score if present else min(found.score, found.presence, ABSENT)
         answer = Refinement(box, score, present, "coarse" if box == coarse else found.branch, None, state.coarse_score)
         state.last = Step(coarse, start, found.box if own else coarse, answer, thumbnail)
@@ -102,8 +100,8 @@ class Policy:
             state.coarse_score += overruled * (found.box.iou(coarse) - state.coarse_score)
         if state.crowded:
             least = 0.0 if self.trust == "high" else crowd.least_share(found.score, state.coarse_score)
-            free = crowd.free_shares(coarse, neighbours)
-            shares = [crowd.CAUTION * max(share, least) * own for share, own in zip(shares, free, strict=True)]
+            free, caution = crowd.free_shares(coarse, neighbours), crowd.CAUTION if neighbours else 1.0
+            shares = [max(caution * share, least) * own for share, own in zip(shares, free, strict=True)]
         moves = zip(coarse.corners, state.sides.found, shares, strict=True)
         box = Box.from_corners(*(theirs + share * (ours - theirs) for theirs, ours, share in moves))
         return _confined(box, coarse) if usable(box) else coarse

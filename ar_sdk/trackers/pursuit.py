@@ -171,7 +171,6 @@ class Pursuit:
             self._usual += LIMITS.usual_rate * (min(likeness, LIMITS.max_usual) - self._usual)
         if not seen:
             return Refinement.absent(box)._replace(score=min(best.score, LIMITS.min_score))
-        self.template = engine.remember(self.template, best) if sure else self.template
         return Refinement(box, best.score, True, best.branch, best)
 
 

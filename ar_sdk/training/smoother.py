@@ -71,8 +71,8 @@ def fit(examples: Iterable[Example], steps: int, seed: int = 0) -> dict[str, np.
 def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+", help="sequences of images with one object's true boxes")
-    parser.add_argument("--scenes", type=int, default=8, help="how many to make from each sequence")
-    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--scenes", type=int, default=24, help="how many to make from each sequence")
+    parser.add_argument("--steps", type=int, default=4800)
     parser.add_argument("--out", type=Path, default=packaged(WEIGHTS))
     arguments, engine, rng = parser.parse_args(words), Refiner().engine, np.random.default_rng(0)
     sequences = [(each.source(), each.boxes()) for root in arguments.data for each in find_sequences(root)]

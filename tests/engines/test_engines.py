@@ -12,7 +12,6 @@ import torch
 from ar_sdk import Refiner
 from ar_sdk.core.frames import as_frame
 from ar_sdk.engines import onnx_graphs
-from ar_sdk.engines.base import Query
 from ar_sdk.engines.runtime import onnxruntime
 from ar_sdk.io.images import read_image
 from ar_sdk.models.config import CONFIGS
@@ -104,16 +103,10 @@ def test_an_export_is_kept_for_the_next_run_where_the_cache_can_be_written(tmp_p
     assert onnx_graphs.cached_graph("a", exports.__next__) == b"third"
 
 
-def test_the_recent_template_is_renewed_from_sure_predictions_and_the_trusted_one_stays(tmp_path, shots):
-    torch.manual_seed(0)
-    save_network(build(replace(CONFIGS["fast"], backbone="resnet16-thin")), path := tmp_path / "net.safetensors")
-    engine, (first, later) = Refiner(path, "cpu").engine, (as_frame(shots[i].pixels) for i in (0, 9))
-    template = start = engine.template(first, shots[0].box)
-    (found,) = engine.predict(later, [Query(shots[9].box, template)])
-    for _ in range(10):
-        template = engine.remember(template, replace(found, box=shots[9].box, score=0.5))
-    assert np.array_equal(template.views, start.views)
-    renewed = engine.remember(template, replace(found, box=shots[9].box, score=0.9))
-    pinned = engine.pin(start, later, shots[9].box)
-    assert not np.array_equal(renewed.views, start.views)
-    assert np.allclose(np.split(renewed.views, 2), np.split(pinned.views, 2)[::-1], atol=1e-5)
+def test_a_renewal_keeps_the_trusted_template_and_a_pin_makes_it_the_recent_one(shots):
+    engine, (first, later) = Refiner().engine, (as_frame(shots[i].pixels) for i in (0, 9))
+    start = engine.template(first, shots[0].box)
+    renewed, pinned = (change(start, later, shots[9].box).views for change in (engine.renew, engine.pin))
+    old, new = np.split(renewed, 2)
+    assert np.array_equal(old, np.split(start.views, 2)[0]) and not np.array_equal(old, new)
+    assert np.array_equal(np.split(pinned, 2), [new, old])

@@ -210,7 +210,7 @@ def test_a_frame_that_stays_a_tensor_is_read_and_refused_as_an_array_is(shots):
 
 def test_half_precision_keeps_the_boxes(shots):
     def box(half):
-        engine = NetworkEngine(TorchBackend(FAST.path, "cpu", half))
+        engine = NetworkEngine(TorchBackend(FAST.path, "cpu", half), views=2)
         template = engine.template(as_frame(shots[0].pixels), shots[0].box)
         return engine.predict(as_frame(shots[2].pixels), [Query(loose(shots[2].box), template)])[0].box
 

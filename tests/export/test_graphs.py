@@ -20,7 +20,7 @@ def test_the_export_agrees_with_torch_and_runs_the_example(cli, tmp_path, shots)
     boxes, scores = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(
         ["boxes", "scores"], {"crops": crops, "reference": reference}
     )
-    expected = load_network(FAST).locate(torch.from_numpy(crops), torch.from_numpy(reference))
+    expected = load_network(FAST).locate(torch.from_numpy(crops), torch.from_numpy(reference).repeat(1, 2, 1, 1))
     assert boxes == pytest.approx(expected.boxes.numpy(), abs=1e-4) and scores == pytest.approx(
         expected.scores.numpy(), abs=1e-4
     )
