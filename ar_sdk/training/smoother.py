@@ -22,7 +22,7 @@ from ar_sdk.training.losses import overlaps
 
 FRAMES = 600
 """About this many frames are in each step."""
-HARM = 2.0
+HARM = 4.0
 """What a gap loses against the straight line is counted again, this many times over."""
 NOISE = 0.4
 """The deviation of what is added to each cue, so that no sequence is known by its cues."""

@@ -63,7 +63,9 @@ def test_frames_that_show_nothing_get_the_straight_line_and_the_first_review(sho
     filled = ar_sdk.fill(frames, keys(shots, 0, 8, 16))
     assert min(filled.boxes[frame].iou(box) for frame, box in line(keys(shots, 8, 16)).items()) > 0.97
     assert 10 <= filled.review[0] <= 14 and 0 < filled.review[1] < 8
-    assert filled.scores[12] < filled.scores[4] - 0.1
+    seen, hidden = (np.mean([filled.scores[start + i] for i in range(7)]) for start in (1, 9))
+    assert hidden < seen - 0.1
+    assert hidden == pytest.approx(np.mean([filled.boxes[i].iou(shots[i].box) for i in range(9, 16)]), abs=0.05)
 
 
 def test_an_object_that_moves_straight_is_not_cut_short_by_an_occluder(shots):
