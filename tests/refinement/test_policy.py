@@ -132,11 +132,11 @@ def test_an_answer_that_moved_far_is_searched_again_from_there():
     assert guard.engine.asked == [START, far]
 
 
-def test_an_absent_object_leaves_the_box_alone():
+def test_an_absent_object_leaves_the_box_and_the_template_alone():
     guard = Guard()
     result = guard(START, answer(NEAR, 0.9, presence=0.4))
-    assert result[:5] == (START, 0.3, False, "coarse", None)
-    assert guard(START, answer(NEAR)).present
+    assert result[:5] == (START, 0.3, False, "coarse", None) and guard.state.template == (START,)
+    assert guard(START, answer(NEAR)).present and guard.state.template == (START,)
 
 
 def test_a_new_place_needs_more_likeness():
@@ -184,7 +184,7 @@ def test_a_side_beyond_the_frame_stays_unless_the_tracker_is_rough(trust, left):
 
 def test_an_answer_on_a_neighbour_is_not_taken():
     guard, other = Guard(), moved(START, 14)
-    assert guard(START, answer(other), neighbours=[other]).box == START
+    assert guard(START, answer(other), neighbours=[other]).box == START and guard.state.template == (START,)
 
 
 def test_the_prior_does_not_walk_on_to_a_neighbour():

@@ -309,4 +309,5 @@ def test_dark_video_is_refined_as_bright_video_is(shared):
     clip = next(clip for clip in yardstick.clips(shared / "clips") if "drift-chicane" in clip.name)
     coarse = yardstick.coarse_boxes(shared / "clips/coarse", "vit", clip)
     frames = [cv2.convertScaleAbs(yardstick.read_rgb(path), alpha=0.1) for path in clip.frames]
-    assert yardstick.overlap(yardstick.replay(Refiner(), frames, coarse), clip.truth) > 86
+    for trust in ("auto", "low"):
+        assert yardstick.overlap(yardstick.replay(Refiner(trust=trust), frames, coarse), clip.truth) > 86
