@@ -16,6 +16,7 @@ from ar_sdk.core.crops import aligned_crop, crop, to_frame, to_window
 from ar_sdk.core.frames import Frame
 from ar_sdk.core.results import Branch
 from ar_sdk.engines.base import Engine, Prediction, Query
+from ar_sdk.engines.colours import sharpened
 from ar_sdk.models.config import BRANCHES, GRID, WINDOW
 
 if TYPE_CHECKING:
@@ -130,16 +131,20 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
         return predictions
 
     def mask_logits(self, prediction: Prediction[NetworkFeatures]) -> np.ndarray:
-        return self.backend.segment(prediction.features.crop, prediction.features.fused)[0]
+        crops, _, fused = prediction.features
+        return sharpened(self.backend.segment(crops, fused)[0], crops[0])
 
     def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[NetworkTemplate]) -> "Tensor":
         return self.backend.locate_tensor(frame, boxes, [each.views for each in templates])
 
 
 class OfficialEngine(NetworkEngine):
-    """Crops as the original code does, since its weights were trained on that."""
+    """Crops as the original code does, since its weights were trained on that, and leaves its masks as they are."""
 
     predict_tensor = Engine.predict_tensor  # whose crops would be ours
+
+    def mask_logits(self, prediction: Prediction[NetworkFeatures]) -> np.ndarray:
+        return self.backend.segment(prediction.features.crop, prediction.features.fused)[0]
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         # The pixels come from a rounded origin, but the answer is mapped back from the unrounded one.

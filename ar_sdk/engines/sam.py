@@ -12,7 +12,7 @@ from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.sam_backends import SIZE, SamBackend
 
-CONTEXT = 2.5
+CONTEXT = 2.0
 FITS, QUALITIES = (0.85, 0.95), (0.5, 0.8)
 """A box goes from having no outline to having a clear one between these IoUs with its mask's box, and SAM's scores."""
 DEVIATION, LEAST_DEVIATIONS = 0.5, (0.04, 0.015)
