@@ -69,8 +69,8 @@ class NetworkFeatures(NamedTuple):
     fused: AnyArray
 
 
-class NetworkTemplate(NamedTuple):
-    views: np.ndarray  # (C, GRID, GRID) for the trusted view and then, if the network takes one, for the recent view
+NetworkTemplate: TypeAlias = np.ndarray
+"""(C, GRID, GRID) for the trusted view and then, if the network takes one, for the recent view."""
 
 
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -81,7 +81,7 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
     def __init__(self, backend: Backend, views: int = 1) -> None:
         self.backend, self._views = backend, views
         self._workers = ThreadPoolExecutor(backend.threads, "ar-sdk")
-        self._blank = NetworkTemplate(np.zeros((backend.template_channels, GRID, GRID), np.float32))
+        self._blank = np.zeros((backend.template_channels, GRID, GRID), np.float32)
 
     def _crop(self, frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
         pixels, window = aligned_crop(frame, box.scaled(WINDOW), self.backend.size)
@@ -93,19 +93,19 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
         """The recent view starts as a copy. It is never cut round the network's own answers, which made it drift."""
         (prediction,) = self.predict(frame, [Query(box, self._blank)])
         view = self.backend.pool(prediction.features.keys, to_window(box, prediction.window))[0]
-        return NetworkTemplate(np.concatenate([view] * self._views))
+        return np.concatenate([view] * self._views)
 
     def pair(self, trusted: NetworkTemplate, other: NetworkTemplate) -> NetworkTemplate:
         if self._views == 1:
             return trusted
-        return NetworkTemplate(np.concatenate([np.split(each.views, 2)[0] for each in (trusted, other)]))
+        return np.concatenate([np.split(each, 2)[0] for each in (trusted, other)])
 
     def renew(self, trusted: NetworkTemplate, frame: Frame, box: Box) -> NetworkTemplate:
         """`trusted` with a view of `box`, which a better model vouches for. A network with one view gets a blend."""
         fresh = self.template(frame, box)
         if self._views > 1:
             return self.pair(trusted, fresh)
-        return NetworkTemplate(trusted.views + FRESH_SHARE * (fresh.views - trusted.views))
+        return trusted + FRESH_SHARE * (fresh - trusted)
 
     def predict(self, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
         backend = self.backend
@@ -121,7 +121,7 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
 
     def _predict(self, backend: Backend, frame: Frame, queries: Sequence[Query]) -> list[Prediction[NetworkFeatures]]:
         crops, windows = zip(*(self._crop(frame, query.box) for query in queries), strict=True)
-        rows, keys, fused = backend.locate(_stack(crops), _stack([query.template.views for query in queries]))
+        rows, keys, fused = backend.locate(_stack(crops), _stack([query.template for query in queries]))
         predictions = []
         for i, (row, window) in enumerate(zip(rows, windows, strict=True)):
             features = NetworkFeatures(crops[i][None], keys[i : i + 1], fused[i : i + 1])
@@ -135,7 +135,7 @@ class NetworkEngine(Engine[NetworkTemplate, NetworkFeatures]):
         return sharpened(self.backend.segment(crops, fused)[0], crops[0])
 
     def predict_tensor(self, frame: Frame, boxes: "Tensor", templates: Sequence[NetworkTemplate]) -> "Tensor":
-        return self.backend.locate_tensor(frame, boxes, [each.views for each in templates])
+        return self.backend.locate_tensor(frame, boxes, templates)
 
 
 class OfficialEngine(NetworkEngine):

@@ -13,7 +13,7 @@ RATE = 0.1
 """The newest frame's weight in the lead."""
 LEADS = (0.025, 0.09)
 """Between these leads, the last word passes from the mixer to SAM."""
-GOOD_SCORES = (0.85, 0.92)
+GOOD_SCORES = (0.78, 0.85)
 """Between these scores of the tracker's, it passes back."""
 
 

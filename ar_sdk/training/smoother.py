@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from torch import Tensor
 from tqdm import trange
 
@@ -80,7 +80,7 @@ def main(words: list[str] | None = None) -> None:
         parser.error(f"{videos[0]} is a video, where a folder of its frames is needed")
     rounds = trange(arguments.scenes, desc="recording")
     examples = (each for _ in rounds for source, truth in sequences for each in record(engine, source, truth, rng))
-    save_file(fit(examples, arguments.steps), arguments.out)
+    arguments.out.write_bytes(save(fit(examples, arguments.steps)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, distributed, nn
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
@@ -248,7 +248,7 @@ class Trainer:
             tensors |= {f"optimiser/{index}/{k}": v for k, v in state.items()}
         metadata = {"format": CHECKPOINT_FORMAT, "config": json.dumps(asdict(self.config)), "step": str(self.step)}
         with replacing(self.checkpoint) as temporary:
-            save_file({k: v.contiguous() for k, v in tensors.items()}, temporary, metadata)
+            temporary.write_bytes(save({k: v.contiguous() for k, v in tensors.items()}, metadata))
 
     def _resume(self) -> None:
         stored, self.step = _describe(self.checkpoint)

@@ -106,7 +106,7 @@ def test_an_export_is_kept_for_the_next_run_where_the_cache_can_be_written(tmp_p
 def test_a_renewal_keeps_the_trusted_template_and_a_pin_makes_it_the_recent_one(shots):
     engine, (first, later) = Refiner().engine, (as_frame(shots[i].pixels) for i in (0, 9))
     start = engine.template(first, shots[0].box)
-    renewed, pinned = (change(start, later, shots[9].box).views for change in (engine.renew, engine.pin))
+    renewed, pinned = (change(start, later, shots[9].box) for change in (engine.renew, engine.pin))
     old, new = np.split(renewed, 2)
-    assert np.array_equal(old, np.split(start.views, 2)[0]) and not np.array_equal(old, new)
+    assert np.array_equal(old, np.split(start, 2)[0]) and not np.array_equal(old, new)
     assert np.array_equal(np.split(pinned, 2), [new, old])

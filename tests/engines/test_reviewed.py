@@ -88,7 +88,7 @@ def test_a_change_of_shape_calls_sam_though_the_network_is_sure(shots):
 def test_sam_corrects_an_outlined_object_and_renews_the_template(shots):
     scene = Scene(shots[0], answer=top_half(shots[0].box))
     assert scene.review(8).box == pytest.approx(top_half(scene.box))
-    assert scene.sam.memories == 2 and not np.allclose(scene.template.network.views, scene.template.trusted.views)
+    assert scene.sam.memories == 2 and not np.allclose(scene.template.network, scene.template.trusted)
 
 
 def test_sam_does_not_pull_a_drawn_box_from_a_sure_network(shots):

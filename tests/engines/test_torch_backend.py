@@ -235,5 +235,5 @@ def test_the_tensor_path_reads_no_value_and_keeps_to_its_device(shots):
     backend._autocast = contextlib.nullcontext  # which that device lacks
     template = Refiner(device="cpu").engine.template(as_frame(shots[0].pixels), shots[0].box)
     frame = Frame(torch.empty(480, 854, 3, dtype=torch.uint8, device="meta"), (854, 480), bgr=True)
-    boxes = backend.locate_tensor(frame, torch.empty(11, 4, device="meta"), [template.views] * 11)
+    boxes = backend.locate_tensor(frame, torch.empty(11, 4, device="meta"), [template] * 11)
     assert boxes.is_meta and boxes.shape == (11, 4)
