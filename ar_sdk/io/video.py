@@ -27,6 +27,8 @@ TIMEOUT = 15.0
 MAX_LAG = 0.25
 """The seconds by which a live stream may run late before frames are dropped."""
 TIME_BASE = Fraction(1, 90_000)
+ENCODING_FRAMES = 4
+"""How many large frames are encoded at once. A run that is killed loses them."""
 URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+://)([^/]*@)?(?P<place>[^?#]*)")
 
 
@@ -236,6 +238,8 @@ class VideoWriter:
             codec.pix_fmt, codec.time_base, self._stream.time_base = "yuv420p", TIME_BASE, TIME_BASE
             codec.sample_aspect_ratio, codec.color_primaries, codec.color_trc = self._display
             codec.colorspace = 6  # BT.601's matrix, which OpenCV uses; players would guess BT.709 for HD
+            if codec.width * codec.height > LIGHT_PIXELS:  # encode while the caller works on the next frames
+                codec.thread_type, codec.thread_count = "FRAME", ENCODING_FRAMES
         planes: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
         frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         self._last = max(round(seconds / TIME_BASE), self._last + 1)
