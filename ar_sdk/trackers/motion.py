@@ -13,7 +13,7 @@ TYPICAL_CHANGE = 0.02
 """How much a given box's side changes, as a share of itself, over the square root of the frames since the last."""
 SETTLED = 5
 """The corrections after which the velocity is known."""
-USUAL_RATE = 0.05
+USUAL_RATE = 0.12
 """How quickly the usual size adapts."""
 
 

@@ -15,7 +15,7 @@ from ar_sdk.trackers.matching import match, take_patch
 from ar_sdk.trackers.motion import Dynamics, Motion
 
 ALONE = Dynamics(
-    position_noise=0.5, size_noise=0.15, velocity_gain=0.6, damping=0.7, surprise=0.0, convention=0.0, amodal=False
+    position_noise=0.5, size_noise=0.3, velocity_gain=0.6, damping=0.7, surprise=0.0, convention=0.0, amodal=False
 )
 """For an object that has had one box."""
 RENEWED = Dynamics(
@@ -46,7 +46,7 @@ class Thresholds:
     still: float = 0.95  # the last window is used again if its IoU with the new one is above this
     min_correlation: float = 0.45  # below this the last frame's pixels say nothing of where the object has gone
     steady_correlation: float = 0.6  # from this they vouch for a doubtful prediction, and nothing else is searched
-    agreed: float = 0.7  # if their place and the motion's have a lower IoU than this, the network looks at both
+    agreed: float = 0.55  # if their place and the motion's have a lower IoU than this, the network looks at both
 
 
 LIMITS = Thresholds()
@@ -95,7 +95,8 @@ class Pursuit:
         self.motion.move_to(guess, dynamics)
         self.gone = dynamics.amodal and has_left(frame, guess)
         steady = correlation >= LIMITS.steady_correlation and _is_something(best) and not self.unseen
-        if dynamics is ALONE and not (steady or self._is_sure(best)):
+        resting = self._unsure % 4 >= 2  # a search costs ten passes, and one that failed seldom succeeds a frame later
+        if dynamics is ALONE and not (steady or resting or self._is_sure(best)):
             rival = yield from self._search(frame, guess, engine.search_windows, roam, taken)
             if rival and (best.score < LIMITS.min_score or _merit(rival) > _merit(best) + LIMITS.margin):
                 best, self.motion.box = rival, rival.box
@@ -127,7 +128,7 @@ class Pursuit:
     def _search(
         self, frame: Frame, guess: Box, count: int, roam: bool, taken: Callable[[Box], bool]
     ) -> Decision[Prediction | None]:
-        """Search near the guess. While the doubt lasts, every other frame searches the whole frame instead."""
+        """Search near the guess. While the doubt lasts, every other search is of the whole frame instead."""
         (x, y), (_, _, w, h) = guess.centre, self._sure
         if roam and self._unsure >= 3 and self._unsure % 2 == 1:
             self._swept += count
