@@ -28,4 +28,5 @@ def sharpened(logits: np.ndarray, crop: np.ndarray) -> np.ndarray:
     inside, outside = _frequencies(colours, logits > SURE), _frequencies(colours, near & (logits < -SURE))
     noise = DOUBT * (inside + outside) + RARE
     odds = cv2.Mat(np.log((inside + noise) / (outside + noise)), wrap_channels=False)
-    return cv2.medianBlur(logits + cv2.calcBackProject([colours.astype(np.float32)], [0, 1, 2], odds, RANGES, WEIGHT), 3)
+    evidence = cv2.calcBackProject([colours.astype(np.float32)], [0, 1, 2], odds, RANGES, WEIGHT)
+    return cv2.medianBlur(logits + evidence, 3)

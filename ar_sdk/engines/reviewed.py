@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ar_sdk.core.boxes import Box
-from ar_sdk.core.crops import to_frame, to_window
 from ar_sdk.core.frames import Frame
 from ar_sdk.engines.base import Engine, Prediction, Query
 from ar_sdk.engines.network import NetworkEngine, NetworkTemplate
@@ -38,6 +37,9 @@ SAVED_REVIEWS = 3
 """How many reviews an easy stretch can save for a hard one."""
 CARRIED, FADING = 0.4, 0.88
 """The share of SAM's correction that is carried on, and how much of that lasts from one frame to the next."""
+MAX_MOVE = 0.3
+"""The most of a side's correction that counts for that, as a share of the box."""
+UNMOVED = (0.0,) * 4
 
 
 class Schedule(NamedTuple):
@@ -69,7 +71,7 @@ class ReviewedTemplate(NamedTuple):
     schedule: Schedule
     age: int = 0  # the frames since the last renewal
     authority: float = 0.0  # SAM's at the last review, which the network's answers inherit
-    correction: tuple[float, ...] = (0.0,) * 4  # what is left of SAM's last: the answer as fractions of our box
+    moves: tuple[float, ...] = UNMOVED  # what is left of SAM's last correction to each side, as shares of the box
 
 
 def _ramp(value: float, ends: tuple[float, float]) -> float:
@@ -111,14 +113,14 @@ def _combine(ours: Prediction, sam: Prediction, outlined: float) -> tuple[Predic
     return _blend(ours, sam, weight), weight
 
 
-WHOLE = (0, 0, 1, 1)
+def _carried(ours: Box, answer: Box) -> tuple[float, ...]:
+    """What to keep of SAM's correction. The network repeats a mistake for a while, such as leaving out a limb."""
+    moves = np.subtract(answer.corners, ours.corners) / (ours[2:] * 2)
+    return tuple((CARRIED * moves.clip(-MAX_MOVE, MAX_MOVE)).tolist())
 
 
-def _corrected(prediction: Prediction, template: ReviewedTemplate) -> tuple[Prediction, ReviewedTemplate]:
-    """The network makes the same mistake for some frames, such as leaving out a limb."""
-    correction = tuple(FADING * move for move in template.correction)
-    box = to_frame(np.add(WHOLE, correction).tolist(), prediction.box)
-    return replace(prediction, box=box), template._replace(correction=correction)
+def _moved(box: Box, moves: tuple[float, ...]) -> Box:
+    return Box.from_corners(*(box.corners + np.multiply(moves, box[2:] * 2)).tolist())
 
 
 class ReviewedEngine(Engine[ReviewedTemplate, object]):
@@ -149,7 +151,8 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
             if self.interval == 1:  # SAM still makes the mask, if one is asked for
                 question = SamQuestion.about(frame, start, template.sam)
                 prediction = replace(prediction, window=question.window, features=question)
-            return _corrected(prediction, template)
+            moves = tuple(FADING * move for move in template.moves)
+            return replace(prediction, box=_moved(prediction.box, moves)), template._replace(moves=moves)
 
         (second,) = self.sam.predict(frame, [Query(start, template.sam)])
         answer, weight = _combine(prediction, second, template.sam.outlined)
@@ -157,8 +160,7 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
         idle = found and answer.box.iou(prediction.box) > _between(IDLE, template.sam.outlined)
         answer.authority = weight * template.sam.outlined
         template = template._replace(schedule=schedule.reviewed(start, self.interval, idle), authority=answer.authority)
-        moves = np.subtract(to_window(answer.box, prediction.box), WHOLE) if found else np.zeros(4)
-        template = template._replace(correction=tuple((CARRIED * moves.clip(-0.3, 0.3)).tolist()))
+        template = template._replace(moves=_carried(prediction.box, answer.box) if found else UNMOVED)
         if min(weight, _ramp(second.score, SAM_SCORES)) >= RENEWAL_WEIGHT and template.age >= RENEWAL_FRAMES:
             network = self.network.renew(template.trusted, frame, answer.box)
             template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)

@@ -91,6 +91,15 @@ def test_sam_corrects_an_outlined_object_and_renews_the_template(shots):
     assert scene.sam.memories == 2 and not np.allclose(scene.template.network, scene.template.trusted)
 
 
+def test_some_of_a_correction_is_carried_on_and_fades(shots):
+    scene = Scene(shots[0], 100, top_half(shots[0].box))
+    while not scene.sam.queries:
+        scene.review()
+    soon, late = scene.review().box, scene.review(60).box
+    assert len(scene.sam.queries) == 1 and soon[:3] == pytest.approx(scene.box[:3])
+    assert 0.8 < soon.h / scene.box.h < 0.95 and late == pytest.approx(scene.box, abs=0.1)
+
+
 def test_sam_does_not_pull_a_drawn_box_from_a_sure_network(shots):
     scene = Scene(shots[0], answer=top_half(shots[0].box), outlined=0.0)
     assert scene.review(8).box == pytest.approx(scene.box)

@@ -10,7 +10,7 @@ import pytest
 
 from ar_sdk.io.atomic import replacing
 from ar_sdk.io.outputs import Outputs
-from ar_sdk.io.video import Source, VideoWriter
+from ar_sdk.io.video import DEFAULT_RATE, ENCODING_FRAMES, Source, VideoWriter
 from tests.conftest import write_frames, write_video
 
 MASK = np.ones((4, 4), np.uint8)
@@ -152,3 +152,12 @@ def test_a_video_that_is_never_closed_plays(tmp_path, shots, suffix):
             writer.write(picture.pixels, picture.time)
         shutil.copy(tmp_path / f"out{suffix}", killed := tmp_path / f"killed{suffix}")
     assert playable(killed) >= 12
+
+
+def test_a_large_video_loses_a_few_frames_if_it_is_never_closed_and_none_if_it_is(tmp_path):
+    with VideoWriter(tmp_path / "out.mp4", DEFAULT_RATE) as writer:
+        for index in range(20):
+            writer.write(np.full((1080, 1920, 3), 10 * index, np.uint8), index / DEFAULT_RATE)
+        shutil.copy(tmp_path / "out.mp4", killed := tmp_path / "killed.mp4")
+    assert playable(killed) >= 20 - ENCODING_FRAMES - 2
+    assert [round(picture.pixels.mean() / 10) for picture in Source(tmp_path / "out.mp4")] == list(range(20))
