@@ -154,8 +154,9 @@ class Pursuit:
     ) -> Refinement:
         likeness, sure = _likeness(best), self._is_sure(best)
         reviewed, self.template = engine.review(frame, self.template, best)
-        if reviewed is not best:  # a stronger model has the last word, though its presence is on another scale
-            best, sure = reviewed, reviewed.score >= LIMITS.sure_score
+        if reviewed.features is not best.features:  # a stronger model's, whose presence is on another scale
+            sure = reviewed.score >= LIMITS.sure_score
+        best = reviewed
         something = _is_something(best) and not self.gone
         clear = best.score >= LIMITS.clear_score
         plausible = clear or likeness >= self._usual - LIMITS.max_shortfall
