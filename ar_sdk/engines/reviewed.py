@@ -159,8 +159,11 @@ class ReviewedEngine(Engine[ReviewedTemplate, object]):
         found = _is_found(prediction) and _is_found(second)
         idle = found and answer.box.iou(prediction.box) > _between(IDLE, template.sam.outlined)
         answer.authority = weight * template.sam.outlined
-        template = template._replace(schedule=schedule.reviewed(start, self.interval, idle), authority=answer.authority)
-        template = template._replace(moves=_carried(prediction.box, answer.box) if found else UNMOVED)
+        template = template._replace(
+            schedule=schedule.reviewed(start, self.interval, idle),
+            authority=answer.authority,
+            moves=_carried(prediction.box, answer.box) if found else UNMOVED,
+        )
         if min(weight, _ramp(second.score, SAM_SCORES)) >= RENEWAL_WEIGHT and template.age >= RENEWAL_FRAMES:
             network = self.network.renew(template.trusted, frame, answer.box)
             template = template._replace(network=network, sam=self.sam.remember(template.sam, second), age=0)

@@ -12,6 +12,7 @@ from torch import Tensor
 from tqdm import trange
 
 from ar_sdk.datasets.sequences import find_sequences
+from ar_sdk.io.atomic import replacing
 from ar_sdk.keyframes.evidence import Evidence, gather, sizes, straight_line
 from ar_sdk.keyframes.gaps import Gap
 from ar_sdk.keyframes.smoothing import SHAPES, WEIGHTS, Smoother
@@ -80,7 +81,9 @@ def main(words: list[str] | None = None) -> None:
         parser.error(f"{videos[0]} is a video, where a folder of its frames is needed")
     rounds = trange(arguments.scenes, desc="recording")
     examples = (each for _ in rounds for source, truth in sequences for each in record(engine, source, truth, rng))
-    arguments.out.write_bytes(save(fit(examples, arguments.steps)))
+    weights = fit(examples, arguments.steps)
+    with replacing(arguments.out) as temporary:
+        temporary.write_bytes(save(weights))
 
 
 if __name__ == "__main__":
